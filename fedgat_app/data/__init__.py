@@ -1,0 +1,1 @@
+"""Files to validated tables to graphs and features."""

@@ -1,0 +1,1 @@
+"""Ways to carry a federation's messages."""

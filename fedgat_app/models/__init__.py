@@ -1,0 +1,1 @@
+"""The networks. Pure torch and PyG: no files, no Flower."""

@@ -1,0 +1,1 @@
+"""Everything that can cross between a site and the coordinator."""
