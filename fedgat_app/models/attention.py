@@ -1,0 +1,126 @@
+"""Multi-head graph attention, Eq. 8 and 9.
+
+    α_jk = softmax over k ∈ N(j) ∪ {j} of LeakyReLU(aᵀ [W x_j ‖ W x_k])
+    h_j  = ReLU((‖_heads Σ_k α_jk W x_k) W_out)
+
+No [messages, heads, size] tensor is ever built: sums run inside `embedding_bag`.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fedgat_app.models.batch import Hop, Placement
+from fedgat_app.models.graph import Index, starts_of
+from fedgat_app.models.linear import Linear, linear
+
+SLOPE = 0.2
+
+
+class Attention(nn.Module):
+    """[rows before, width] → [hop.size, out]."""
+
+    def __init__(self, width: int, out: int, *, heads: int, head_size: int) -> None:
+        super().__init__()
+        self.project = Linear(width, heads * head_size, bias=False)  # every head's W
+        self.a = nn.Parameter(torch.empty(2, heads, head_size))  # its halves, for j and for k
+        nn.init.xavier_uniform_(self.a.view(2 * heads, head_size))
+        self.out = Linear(heads * head_size, out, bias=False)
+
+    def forward(self, x: Tensor, hop: Hop) -> Tensor:
+        _, heads, head_size = self.a.shape
+        # aᵀ W x = (Wᵀ a)ᵀ x, so the scores come straight from x.
+        folded = (self.a.unsqueeze(-1) * self.project.weight.view(heads, head_size, -1)).sum(2)
+        scores = linear(x, folded.flatten(0, 1)).to(self.a.dtype)
+        return self.out(_Attend.apply(self.project(x), scores, hop)).relu_()
+
+
+class _Groups:
+    """A hop's messages, grouped by one of their ends, in the form that `embedding_bag` takes."""
+
+    def __init__(self, by: Index, far: Index, size: int, heads: int, device: torch.device) -> None:
+        put = Placement(device).index
+        order = np.argsort(by, kind="stable")
+        lengths = np.bincount(by, minlength=size)
+        start = starts_of(lengths)[:-1]
+        self.by, self.order, self.start = put(by), put(order), put(start)
+
+        # One bag for each (group, head), over the rows of a [nodes * heads, size] matrix.
+        head = np.arange(heads)
+        bag_start = (start * heads)[:, None] + lengths[:, None] * head
+        slots = bag_start.repeat(lengths, axis=0)
+        slots += (np.arange(len(by)) - start.repeat(lengths))[:, None]
+        weight, row = np.empty(slots.size, np.int64), np.empty(slots.size, np.int64)
+        weight[slots], row[slots] = order[:, None] * heads + head, far[order, None] * heads + head
+        self.weight, self.row, self.bag_start = put(weight), put(row), put(bag_start.ravel())
+
+    def reduce(self, values: Tensor, mode: str = "sum") -> Tensor:
+        """[messages, heads] → [groups, heads]."""
+        return F.embedding_bag(self.order, values, self.start, mode=mode)
+
+    def weighted_sum(self, rows: Tensor, weights: Tensor) -> Tensor:
+        """Each head's sum of the far ends' `rows`, by `weights` [messages, heads]."""
+        heads, width = weights.shape[1], rows.shape[1]
+        sums = F.embedding_bag(
+            self.row,
+            rows.view(-1, width // heads),
+            self.bag_start,
+            mode="sum",
+            per_sample_weights=weights.view(-1).index_select(0, self.weight).to(rows.dtype),
+        )
+        return sums.view(-1, width)
+
+
+def _groups(hop: Hop, end: str, size: int, heads: int, device: torch.device) -> _Groups:
+    if end not in hop.layouts:
+        by, far = (hop.node, hop.other) if end == "node" else (hop.other, hop.node)
+        hop.layouts[end] = _Groups(by, far, size, heads, device)
+    return hop.layouts[end]
+
+
+class _Attend(torch.autograd.Function):
+    """values [rows, heads * size] and scores [rows, 2 * heads] → [hop.size, heads * size]."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, scores: Tensor, hop: Hop) -> Tensor:
+        values, heads = values.detach(), scores.shape[1] // 2
+        by_node = _groups(hop, "node", hop.size, heads, values.device)
+        if "other index" not in hop.layouts:
+            hop.layouts["other index"] = Placement(values.device).index(hop.other)
+        logits = scores[: hop.size, :heads].contiguous().index_select(0, by_node.by)
+        logits += scores[:, heads:].contiguous().index_select(0, hop.layouts["other index"])
+        logits = F.leaky_relu_(logits, SLOPE)
+        alpha = (logits - by_node.reduce(logits, "max").index_select(0, by_node.by)).exp_()
+        alpha /= by_node.reduce(alpha).index_select(0, by_node.by)
+        ctx.hop = hop
+        ctx.save_for_backward(values, logits, alpha)
+        return by_node.weighted_sum(values, alpha)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        values, logits, alpha = ctx.saved_tensors
+        hop, heads, grad = ctx.hop, alpha.shape[1], grad.contiguous()
+        by_node = _groups(hop, "node", hop.size, heads, values.device)
+        by_other = _groups(hop, "other", len(values), heads, values.device)
+
+        # ⟨grad_j, value_k⟩ for each message and head, by the kernel behind embedding_bag's own
+        # backward pass. The rest of that pass would sort the messages at every step.
+        size = values.shape[1] // heads
+        if "bag" not in hop.layouts:
+            head = torch.arange(heads, device=values.device)
+            hop.layouts["bag"] = [(g.by[:, None] * heads + head).ravel() for g in (by_node, by_other)]
+        bag, row = hop.layouts["bag"]
+        dots = torch.ops.aten._embedding_bag_per_sample_weights_backward(
+            grad.view(-1, size), values.view(-1, size), row, by_node.bag_start, bag, 0
+        )
+        d_logits = dots.view(-1, heads).to(alpha.dtype).mul_(alpha)
+        d_logits.addcmul_(alpha, by_node.reduce(d_logits).index_select(0, by_node.by), value=-1)
+        d_logits = torch.ops.aten.leaky_relu_backward(d_logits, logits, SLOPE, True)
+
+        d_scores = alpha.new_zeros(len(values), 2 * heads)
+        d_scores[: hop.size, :heads] = by_node.reduce(d_logits)
+        d_scores[:, heads:] = by_other.reduce(d_logits)
+        return by_other.weighted_sum(grad, alpha), d_scores, None
