@@ -1,0 +1,96 @@
+"""The progress bar, the closing table and the plots."""
+
+import re
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+
+from fedgat_app.report.console import RoundBar, print_summary
+from fedgat_app.report.plots import write_plots
+
+AWKWARD = "[/bold] :smile: $\\nope{$ \x1b[2J"
+SHOWN = "[/bold] :smile: $\\nope{$ \\x1b[2J"
+TEST = {"pr_auc": 0.1, "roc_auc": 0.2, "recall": 0.3, "precision": None, "fpr": 0.0, "f1": 0.61236}
+ROW = ["cuda:0", "0.1000", "0.2000", "0.3000", "-", "0.0000", "0.6124"]
+
+
+def metrics(names, rounds=3):
+    return {
+        "sites": {name: {"device": "cuda:0", "test": TEST} for name in names},
+        "weights": dict.fromkeys(names, 1 / len(names)),
+        "similarity": (0.9 + 0.1 * np.eye(len(names))).tolist(),
+        "rounds": [
+            {"round": n, "loss": 1 / n, "validation_loss": 2 / n, "validation_pr_auc": None}
+            for n in range(1, rounds + 1)
+        ],
+        "best_round": rounds,
+        "stopped": "patience",
+        "split": {"kind": "shared"},
+    }
+
+
+@pytest.fixture
+def screen(monkeypatch, capsys):
+    """Choose between a pipe and an 80-column terminal; returns a reader of the lines shown."""
+
+    def choose(*, terminal):
+        for name in ("TTY_COMPATIBLE", "TTY_INTERACTIVE"):
+            monkeypatch.setenv(name, str(int(terminal)))
+        monkeypatch.setenv("TERM", "xterm")
+        monkeypatch.setenv("COLUMNS", "80" if terminal else "20")
+        return lambda: re.sub(r"\x1b\[[\d;]*m", "", capsys.readouterr().out).splitlines()
+
+    return choose
+
+
+def test_a_piped_table_keeps_each_site_whole_on_one_line(screen):
+    read = screen(terminal=False)
+    long_name = "b" * 150
+    print_summary(metrics([long_name, AWKWARD]))
+    title, _, _, first, second, closing = read()
+    assert "shared" in title
+    assert first.split() == [*SHOWN.split(), "0.5000", *ROW]
+    assert second.split() == [long_name, "0.5000", *ROW]
+    assert closing == "Kept round 3 of 3 (stopped: patience)"
+
+
+def test_at_80_columns_a_long_name_folds_and_no_figure_is_cut(screen):
+    read = screen(terminal=True)
+    print_summary(metrics(["z" * 60]))
+    lines = read()
+    assert max(map(len, lines)) <= 80
+    assert " ".join(lines[1].split()) == "Site Weight Device PR-AUC ROC-AUC Recall Precision FPR F1"
+    assert lines[3].split()[1:] == ["1.0000", *ROW]
+    assert "".join(lines).count("z") == 60
+
+
+def test_piped_progress_is_sparse_and_ends_on_the_last_round(screen):
+    read = screen(terminal=False)
+    with RoundBar() as bar:
+        bar.note(AWKWARD)
+        for done in range(1, 48):
+            bar.update(done, 200, AWKWARD)
+    assert read() == [SHOWN, *(f"Round {done}/200  {SHOWN}" for done in (1, 20, 40, 47))]
+
+
+def test_a_terminal_gets_a_bar_with_the_text_as_it_is(screen):
+    read = screen(terminal=True)
+    with RoundBar() as bar:
+        bar.update(3, 4, AWKWARD)
+        bar.note("[red]noted")
+    shown = "\n".join(read())
+    assert re.search(r"Round 3/4 ━+.*" + re.escape(SHOWN), shown)
+    assert "[red]noted" in shown
+    assert "\x1b[2J" not in shown
+
+
+@pytest.mark.filterwarnings("error")  # matplotlib only warns when a layout collapses
+@pytest.mark.parametrize(("sites", "rounds"), [(1, 0), (5, 1), (50, 30)])
+def test_plots_are_drawn_for_any_size_and_any_name(tmp_path, sites, rounds):
+    write_plots(metrics([f"{AWKWARD}{'W' * 80}{n}" for n in range(sites)], rounds), tmp_path)
+    pictures = {path.name: imread(path) for path in tmp_path.iterdir()}
+    assert set(pictures) == {"loss.png", "similarity.png", "weights.png"}
+    for name, picture in pictures.items():
+        has_blue = (picture[..., 2] - picture[..., 0] > 0.3).any()
+        assert has_blue == (name != "loss.png" or rounds > 0)
