@@ -17,7 +17,8 @@ class Category:
     """A text column as indices into its sorted distinct values."""
 
     codes: NDArray[np.int32]  # NO_ONE where blank
-    values: list[str]
+    values: list[str]  # a table's categories are in lower case, so that sites agree on them
+    spellings: list[str] | None = None  # each value as the site writes it, for display
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Table:
     labels: NDArray[np.float32] | None  # [rows, labels]: 1, 0, or NaN where unlabelled
     label_time: NDArray[np.float64] | None
     split: NDArray[np.int8] | None  # index into SPLITS, or NO_ONE where blank
+    # Each row's position in the table that `open_tables` gives; NO_ONE for an unlisted node.
+    row: NDArray[np.int64] | None = None
 
     def __len__(self) -> int:
         return len(self.keys)

@@ -1,0 +1,285 @@
+"""`site.toml`: what a site's files are and what their columns mean."""
+
+import codecs
+import difflib
+import re
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from fedgat_app.data.casting import DATE_ORDERS
+from fedgat_app.errors import FedGATError
+
+SITE_FILE = "site.toml"
+MAX_SITE_FILE_BYTES = 2**20
+SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
+SECONDS_IN |= {"m": 60, "minute": 60, "second": 1, "hour": 3600, "day": 86400}
+SECONDS_IN |= {"w": 604800, "week": 604800}
+
+# Keys that name one column.
+SHARED_ROLES = ("id", "time", "label-time", "split")
+EDGE_ROLES = ("source", "target", "amount", "source-site", "target-site")
+
+Kind = Literal["nodes", "edges"]
+
+
+@dataclass(frozen=True)
+class FileSpec:
+    """How the bytes of a CSV file become cells."""
+
+    encoding: str = "utf-8"
+    header: bool = True
+
+
+@dataclass(frozen=True)
+class TableSpec:
+    """`[nodes]` or `[edges]`. Exactly one of `file` and `query` is set."""
+
+    kind: Kind
+    file: str | None
+    query: str | None
+    roles: dict[str, str]  # "id", "time", "label-time", "source", ... -> column
+    labels: list[str]
+    features: list[str]
+    categories: list[str]
+    links: list[list[str]]
+    decimal: str | None
+    date_format: str | None
+
+    @property
+    def named(self) -> list[str]:
+        """Every column, or wildcard, that the table names."""
+        linked = [column for link in self.links for column in link]
+        return [*self.roles.values(), *self.labels, *self.features, *self.categories, *linked]
+
+
+@dataclass(frozen=True)
+class SiteSpec:
+    """A checked `site.toml`."""
+
+    name: str
+    nodes: TableSpec | None
+    edges: TableSpec | None
+    time_unit: float | None  # seconds
+    exchange: bool
+    encoding: str
+    files: dict[str, FileSpec]  # by name or pattern, for files that differ from the rest
+    origin: str = field(compare=False)  # where it came from, for messages
+    document: dict[str, Any] = field(compare=False, repr=False)  # as written
+
+    @property
+    def tables(self) -> list[TableSpec]:
+        return [table for table in (self.nodes, self.edges) if table]
+
+    @property
+    def labelled(self) -> TableSpec:
+        return next(table for table in self.tables if table.labels)
+
+
+def load_spec(path: Path) -> SiteSpec:
+    """Read a `site.toml`, given the file or its folder. The name defaults to the folder's."""
+    if path.is_dir():
+        path = path / SITE_FILE
+    if not path.is_file():
+        raise FedGATError(f"{path} does not exist. `fedgat init FOLDER` drafts a {SITE_FILE}.")
+    if path.stat().st_size > MAX_SITE_FILE_BYTES:
+        raise FedGATError(f"{path} is larger than the limit of 1 MiB.")
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeError:
+        raise FedGATError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (OSError, RecursionError, tomllib.TOMLDecodeError) as error:
+        raise FedGATError(f"{path} cannot be read as TOML: {error}") from None
+    return parse_spec({"name": path.resolve().parent.name} | document, str(path))
+
+
+def parse_spec(document: dict[str, Any], origin: str) -> SiteSpec:
+    """Check a parsed `site.toml`. `origin` names it in messages."""
+    known = ("name", "time-unit", "encoding", "decimal", "date-format")
+    site = _Section(document, f"{origin}:", (*known, "nodes", "edges", "files", "policy"))
+    nodes, edges = _table(site, "nodes"), _table(site, "edges")
+    if sum(bool(table and table.labels) for table in (nodes, edges)) != 1:
+        raise site.error("exactly one of [nodes] and [edges] must have a `label`.")
+    if nodes and edges and "id" not in nodes.roles:
+        raise site.error("[nodes] needs an `id`: the column that `source` and `target` refer to.")
+    encoding = _encoding(site, "utf-8")
+    listed = site.section("files", None)
+    files = {}
+    for pattern in listed.values:
+        file = listed.section(pattern, ("encoding", "header"))
+        files[pattern] = FileSpec(_encoding(file, encoding), file.flag("header", True))
+    return SiteSpec(
+        name=_name(site),
+        nodes=nodes,
+        edges=edges,
+        time_unit=_time_unit(site),
+        exchange=site.section("policy", ("exchange",)).flag("exchange", False),
+        encoding=encoding,
+        files=files,
+        origin=origin,
+        document=document,
+    )
+
+
+def find_sites(path: Path) -> dict[str, Path]:
+    """Each site's folder by name, in name order, given a site folder or a folder of them."""
+    if path.name == SITE_FILE and path.is_file():
+        path = path.parent
+    if not path.is_dir():
+        raise FedGATError(f"{path} is not a folder.")
+    folders = [path] if (path / SITE_FILE).is_file() else []
+    folders = folders or sorted(file.parent for file in path.glob(f"[!.]*/{SITE_FILE}"))
+    if not folders:
+        raise FedGATError(
+            f"There is no {SITE_FILE} in {path} or in a folder directly under it. "
+            "`fedgat init FOLDER` drafts one."
+        )
+    found: dict[str, tuple[str, Path]] = {}
+    for folder in folders:
+        name = load_spec(folder).name
+        if name.casefold() in found:
+            raise FedGATError(
+                f"{found[name.casefold()][1]} and {folder} are both named {name!r}, "
+                f"letter case aside. Give each its own `name` in {SITE_FILE}."
+            )
+        found[name.casefold()] = name, folder
+    return dict(sorted(found.values()))
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or else lists some."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    if close := difflib.get_close_matches(word.lower(), by_lower, n=1):
+        return f"Did you mean {by_lower[close[0]]!r}?"
+    shown = ", ".join(repr(choice[:40]) for choice in list(by_lower.values())[:15])
+    return f"Choose from {shown or 'nothing'}{', ...' if len(by_lower) > 15 else ''}."
+
+
+class _Section:
+    """A TOML table whose values are checked as they are taken."""
+
+    def __init__(self, values: dict[str, Any], where: str, known: tuple[str, ...] | None) -> None:
+        self.values, self.where = values, where
+        for key in values:
+            if known is not None and key not in known:
+                raise self.error(f"has an unknown key {key!r}. {suggestion(key, known)}")
+
+    def error(self, message: str) -> FedGATError:
+        return FedGATError(f"{self.where} {message}".replace(": has an", " has an", 1))
+
+    def section(self, key: str, known: tuple[str, ...] | None) -> "_Section":
+        values = self.values.get(key, {})
+        if not isinstance(values, dict):
+            raise self.error(f"`{key}` must be a table, as in [{key}].")
+        return _Section(values, f"{self.where} [{key}]", known)
+
+    def text(self, key: str) -> str | None:
+        value = self.values.get(key)
+        if value is not None and not _is_text(value):
+            raise self.error(f"`{key}` must be text in quotes, not {value!r}.")
+        return value and value.strip()
+
+    def flag(self, key: str, default: bool) -> bool:
+        value = self.values.get(key, default)
+        if not isinstance(value, bool):
+            raise self.error(f"`{key}` must be true or false, without quotes, not {value!r}.")
+        return value
+
+    def columns(self, key: str, value: Any) -> list[str]:
+        names = value if isinstance(value, list) else [value]
+        if not all(map(_is_text, names)):
+            raise self.error(f"`{key}` must hold column names in quotes, not {value!r}.")
+        return list(dict.fromkeys(name.strip() for name in names))
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) and bool(value.strip()) and "\0" not in value
+
+
+def _table(site: _Section, kind: Kind) -> TableSpec | None:
+    if kind not in site.values:
+        return None
+    role_keys = SHARED_ROLES + (EDGE_ROLES if kind == "edges" else ())
+    known = ("file", "query", "label", "features", "categories", "decimal", "date-format")
+    table = site.section(kind, known + role_keys + (("links",) if kind == "nodes" else ()))
+    file, query = table.text("file"), table.text("query")
+    if (file is None) == (query is None):
+        raise table.error("needs either `file` or `query`, and not both.")
+    roles = {key: column for key in role_keys if (column := table.text(key))}
+    if kind == "edges" and not {"source", "target"} <= roles.keys():
+        raise table.error("needs `source` and `target`: the payer's and the payee's columns.")
+    labels = table.columns("label", table.values.get("label", []))
+    for key in ("label-time", "split"):
+        if key in roles and not labels:
+            raise table.error(f"has `{key}` but no `label`. Move it to the labelled table.")
+    links = table.values.get("links", [])
+    if not isinstance(links, list) or not all(isinstance(link, list) and link for link in links):
+        raise table.error('`links` must be a list of lists, as in [["card", "email"], ["device"]].')
+    return TableSpec(
+        kind=kind,
+        file=file,
+        query=query,
+        roles=roles,
+        labels=labels,
+        features=table.columns("features", table.values.get("features", [])),
+        categories=table.columns("categories", table.values.get("categories", [])),
+        links=[table.columns("links", link) for link in links],
+        decimal=_decimal(table) or _decimal(site),
+        date_format=_date_format(table) or _date_format(site),
+    )
+
+
+def _name(site: _Section) -> str:
+    name = site.text("name") or ""
+    device = re.fullmatch(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", name.lower())  # on Windows
+    if device or not re.fullmatch(r"\w([\w .&-]{0,58}\w)?", name):
+        raise site.error(
+            f"`name` is {name!r}, but it must be usable as a file name: up to 60 letters and "
+            'digits, with only spaces and . _ - & between them, as in name = "bank-a".'
+        )
+    return name
+
+
+def _time_unit(site: _Section) -> float | None:
+    text = site.text("time-unit")
+    if text is None:
+        return None
+    match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?)? *([a-z]+)", text.lower())
+    if match:
+        unit = match[2].removesuffix("s") if len(match[2]) > 3 else match[2]
+        if seconds := float(match[1] or 1) * SECONDS_IN.get(unit, 0):
+            return seconds
+    raise site.error(
+        f"`time-unit` is {text!r}, but it must be a positive number and one of "
+        'ns, us, ms, s, min, h, d, w, as in "1s" or "2w".'
+    )
+
+
+def _encoding(section: _Section, default: str) -> str:
+    name = section.text("encoding") or default
+    try:
+        "a".encode(name)  # also refuses codecs that are not for text, such as "zip"
+    except (LookupError, UnicodeError):
+        raise section.error(
+            f'`encoding` {name!r} is unknown. Common ones are "windows-1252" and "utf-16".'
+        ) from None
+    return codecs.lookup(name).name
+
+
+def _decimal(section: _Section) -> str | None:
+    mark = section.text("decimal")
+    if mark not in (None, ".", ","):
+        raise section.error(f'`decimal` must be "." or ",", not {mark!r}.')
+    return mark
+
+
+def _date_format(section: _Section) -> str | None:
+    text = section.text("date-format")
+    if text and text not in DATE_ORDERS and "%" not in text:
+        raise section.error(
+            f"`date-format` is {text!r}, but it must be one of {', '.join(DATE_ORDERS)}, "
+            'or a pattern such as "%d.%m.%Y %H:%M".'
+        )
+    return text

@@ -1,0 +1,78 @@
+"""Small operations on column names and on columns of text."""
+
+import hashlib
+import unicodedata
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fedgat_app.data.ledger import NO_ONE
+
+# White space, with the no-break and zero-width kinds that pasted text brings.
+SPACES = " \t\r\n\v\f\u00a0\u2007\u2009\u200b\u202f\u3000\ufeff"
+
+
+def fold(name: str) -> str:
+    """A column's name without what does not count: letter case and stray spaces."""
+    return unicodedata.normalize("NFC", " ".join(name.strip(SPACES).split())).casefold()
+
+
+def unique_names(header: list[str]) -> list[str]:
+    """Tidy names for a header: a second `Account` is `Account.1`, a blank one `column7`."""
+    names: dict[str, str] = {}
+    repeats: dict[str, int] = {}
+    for number, cell in enumerate(header, 1):
+        name = base = " ".join(cell.strip(SPACES).split()) or f"column{number}"
+        while fold(name) in names:
+            repeats[fold(base)] = repeats.get(fold(base), 0) + 1
+            name = f"{base}.{repeats[fold(base)]}"
+        names[fold(name)] = name
+    return list(names.values())
+
+
+def tidy(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Text without spaces around it, and null where nothing is left."""
+    buffers = (chunk.buffers()[2] for chunk in column.chunks)
+    # As signed bytes, spaces and all that is not ASCII are at most 32. Most columns have neither.
+    if any(data and np.frombuffer(data, np.int8).min() <= 32 for data in buffers):
+        column = pc.utf8_trim(column, SPACES)
+    if pc.min(pc.binary_length(column)).as_py() == 0:
+        column = pc.if_else(pc.equal(column, ""), None, column)
+    return column
+
+
+def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.cast(column, pa.string())
+
+
+def distinct(column: pa.ChunkedArray | pa.Array) -> tuple[NDArray[np.int32], pa.Array]:
+    """Each cell's index into the distinct values, or NO_ONE where it is null; and those values."""
+    encoded = pc.dictionary_encode(column)
+    if isinstance(encoded, pa.ChunkedArray):
+        encoded = encoded.combine_chunks()
+    return np.asarray(encoded.indices.fill_null(NO_ONE)), encoded.dictionary
+
+
+def ranked(column: pa.ChunkedArray | pa.Array) -> tuple[NDArray[np.int32], pa.Array]:
+    """As `distinct`, with the values sorted, so that the order of the rows does not matter."""
+    codes, values = distinct(column)
+    order = np.asarray(pc.sort_indices(values))
+    rank = np.empty(len(order), np.int32)
+    rank[order] = np.arange(len(order))
+    return spread(rank, codes, NO_ONE), values.take(order)
+
+
+def spread(values: NDArray, index: NDArray, blank: float) -> NDArray:
+    """`values[index]`, with `blank` where the index is NO_ONE."""
+    padding = np.full((1, *values.shape[1:]), blank, values.dtype)
+    return np.concatenate([values, padding])[index]
+
+
+def stable_hashes(texts: pa.Array) -> NDArray[np.uint64]:
+    """64 bits of each text's MD5. Stored runs depend on these, so they must never change."""
+    digests = b"".join(
+        [hashlib.md5(text.encode(), usedforsecurity=False).digest() for text in texts.to_pylist()]
+    )
+    return np.frombuffer(digests, "<u8")[::2].astype(np.uint64)
