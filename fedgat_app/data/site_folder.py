@@ -3,9 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import pyarrow as pa
 import tomli_w
+
+from fedgat_app.data.query import connect
+from fedgat_app.data.spec import SITE_FILE
 
 
 def site_names(prefix: str, count: int) -> list[str]:
@@ -18,7 +20,7 @@ def write_site(parent: Path, description: dict[str, Any], tables: dict[str, pa.T
     """Write a site.toml, and each table ("nodes", "edges") to the file that it names there."""
     folder = parent / description["name"]
     folder.mkdir()
-    (folder / "site.toml").write_text(tomli_w.dumps(description), encoding="utf-8")
-    with duckdb.connect() as database:
+    (folder / SITE_FILE).write_text(tomli_w.dumps(description), encoding="utf-8")
+    with connect(threads=pa.cpu_count()) as database:
         for kind, table in tables.items():
             database.from_arrow(table).write_csv(str(folder / description[kind]["file"]))
