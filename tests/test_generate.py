@@ -6,6 +6,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from fedgat_app.data.generate import generate_sites
+from fedgat_app.data.reader import read_ledger
 from fedgat_app.errors import FedGATError
 
 
@@ -48,6 +49,16 @@ def test_totals_are_exact_and_both_banks_hold_a_crossing_transfer(
         assert book.ref.tolist() == all_transfers.ref[pays | is_paid].tolist()
         assert pays.equals(all_transfers.payer_bank == bank)
         assert is_paid.equals(all_transfers.payee_bank == bank)
+
+
+@pytest.mark.parametrize(("label", "kind"), [("accounts", "nodes"), ("transfers", "edges")])
+def test_the_reader_finds_nothing_to_remark_on(tmp_path, label, kind):
+    generate_sites(tmp_path, banks=2, accounts=60, transfers=300, label=label)
+    for bank, accounts in books(tmp_path, "accounts.csv").items():
+        ledger = read_ledger(tmp_path / bank)
+        assert (ledger.labelled, ledger.clock, ledger.notes) == (kind, "date", [])
+        assert ledger.owned == len(accounts) < len(ledger.nodes)
+        assert ledger.policy.exchange
 
 
 def test_the_seed_decides_every_byte(tmp_path):

@@ -47,6 +47,13 @@ def partition(
         for note in whole.notes:
             log.warning(note)
         placement = place(whole, chosen)
+        if placement.strays:
+            what = "transfer(s)" if placement.owner is None else "account(s)"
+            where = "" if placement.owner is None else "a counterparty's site, or else "
+            log.warning(
+                f"{placement.strays:,} {what} have no value for {chosen.by!r}. "
+                f"They go to {where}the first site."
+            )
         if chosen.sites and placement.sites < chosen.sites:
             log.warning(
                 f"Cut by {chosen.by!r}, the data fills {placement.sites} of the {chosen.sites} "

@@ -25,13 +25,15 @@ class Placement:
     payer: Index  # the site that holds each transfer's source; an empty end follows the other
     payee: Index
     owner: Index | None  # of each account; None where transfers are dealt, not accounts
+    strays: int  # accounts or transfers that have no value for `by`
 
 
 def place(data: DataSet, spec: PartitionSpec) -> Placement:
     kind, site = _deal(data, spec)
+    strays = int(np.count_nonzero(site == NO_ONE))
     if kind == "edges":
         used, site = np.unique(np.maximum(site, 0), return_inverse=True)
-        return Placement(len(used), site, site, None)
+        return Placement(len(used), site, site, None, strays)
     owner = _adopt_strays(data, site)
     if data.ledger.labelled == "nodes":
         used = np.unique(owner[data.account[data.ledger.listed]])
@@ -39,7 +41,7 @@ def place(data: DataSet, spec: PartitionSpec) -> Placement:
         used = np.unique(np.concatenate(_ends(data, owner)))
     # A site needs rows of the labelled kind. The first site takes the accounts of one without.
     owner = np.where(np.isin(owner, used), np.searchsorted(used, owner), 0)
-    return Placement(len(used), *_ends(data, owner), owner)
+    return Placement(len(used), *_ends(data, owner), owner, strays)
 
 
 def _deal(data: DataSet, spec: PartitionSpec) -> tuple[str, Index]:
