@@ -111,7 +111,9 @@ class _Attend(torch.autograd.Function):
         size = values.shape[1] // heads
         if "bag" not in hop.layouts:
             head = torch.arange(heads, device=values.device)
-            hop.layouts["bag"] = [(g.by[:, None] * heads + head).ravel() for g in (by_node, by_other)]
+            hop.layouts["bag"] = [
+                (g.by[:, None] * heads + head).ravel() for g in (by_node, by_other)
+            ]
         bag, row = hop.layouts["bag"]
         dots = torch.ops.aten._embedding_bag_per_sample_weights_backward(
             grad.view(-1, size), values.view(-1, size), row, by_node.bag_start, bag, 0

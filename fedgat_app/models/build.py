@@ -10,8 +10,8 @@ from torch import Tensor
 
 from fedgat_app.config import Config
 from fedgat_app.hashing import seed_of
-from fedgat_app.models.columns import Shape
 from fedgat_app.models.network import Network
+from fedgat_app.models.shape import Shape
 
 # By name, so that only a run that uses PyG waits for its import.
 MODELS = {"stgat": "fedgat_app.models.stgat:STGAT", "pna": "fedgat_app.models.pna:PNA"}

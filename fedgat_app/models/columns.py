@@ -1,37 +1,13 @@
 """Encoded columns to the vector that a layer reads."""
 
-from dataclasses import dataclass, field
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fedgat_app.models.graph import runs, starts_of
+from fedgat_app.models.shape import Layout
 
 CATEGORY_WIDTH = 8
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The columns of an encoded matrix: numbers first, then categories."""
-
-    numbers: int = 0
-    # With bins, a number is its position among them, from 0 to its count here; a blank is -1.
-    # Without, numbers are standardised.
-    bins: list[int] = field(default_factory=list)
-    categories: list[int] = field(default_factory=list)  # how many codes each has
-
-
-@dataclass(frozen=True)
-class Shape:
-    """What the federation's data fixes about a network."""
-
-    nodes: Layout
-    edges: Layout = field(default_factory=Layout)
-    rows: Layout = field(default_factory=Layout)  # what the read-out gets of a scored row
-    labels: int = 1
-    ends: int = 1  # 1 where nodes are scored, 2 where transfers are
-    mean_log_degree: float = 1.0
 
 
 class Columns(nn.Module):

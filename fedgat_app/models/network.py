@@ -5,16 +5,18 @@ its owner's value, and the sites together compute what one pooled graph would.
 """
 
 from collections.abc import Callable
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from fedgat_app.config import Config
 from fedgat_app.models.batch import Batch, Events, Reach
-from fedgat_app.models.columns import Columns, Shape
+from fedgat_app.models.columns import Columns
 from fedgat_app.models.dropout import Dropout
 from fedgat_app.models.graph import EVENT_COLUMNS
 from fedgat_app.models.linear import Linear
+from fedgat_app.models.shape import Shape
 
 
 class Network(nn.Module):
@@ -33,9 +35,10 @@ class Network(nn.Module):
 
     def add_read_out(self, width: int) -> None:
         """Eq. 14, over a last stage of this width and, by a skip path, the row's own columns."""
-        self.row_columns = Columns(self.shape.rows)
+        self.row_columns = nn.ModuleList(Columns(layout) for layout in self.shape.rows)
+        row_width = sum(cast(Columns, columns).width for columns in self.row_columns)
         skip = self.config.skip_size or self.config.hidden_size
-        self.skip = Linear(self.row_columns.width, skip) if self.row_columns.width else None
+        self.skip = Linear(row_width, skip) if row_width else None
         fused = width * self.shape.ends + (skip if self.skip else 0)
         self.fusion = Linear(fused, self.config.fusion_size)
         self.output = Linear(self.config.fusion_size, self.shape.labels)
@@ -60,7 +63,9 @@ class Network(nn.Module):
         drop = dropout.at(len(self.stages))
         parts = [last.index_select(0, end) for end in batch.ends]
         if self.skip is not None:
-            parts.append(drop(self.skip(self.row_columns(batch.row_x, last.dtype)).relu_()))
+            matrices = batch.row_x.split([layout.columns for layout in self.shape.rows], dim=1)
+            row = [read(x, last.dtype) for read, x in zip(self.row_columns, matrices, strict=True)]
+            parts.append(drop(self.skip(torch.cat(row, dim=1)).relu_()))
         joined = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
         return self.output(drop(self.fusion(joined).relu_()).to(self.output.weight.dtype))
 

@@ -13,11 +13,11 @@ from torch_geometric.nn.aggr import MultiAggregation
 
 from fedgat_app.config import Config
 from fedgat_app.models.batch import Batch, Hop, Placement, Reach
-from fedgat_app.models.columns import Shape
 from fedgat_app.models.dropout import Dropout
 from fedgat_app.models.graph import EVENT_COLUMNS
 from fedgat_app.models.linear import Linear
 from fedgat_app.models.network import Network
+from fedgat_app.models.shape import Shape
 
 AGGREGATORS = ["mean", "min", "max", "std"]
 DIRECTION = EVENT_COLUMNS.index("direction")

@@ -6,10 +6,10 @@ from torch import Tensor, nn
 from fedgat_app.config import Config
 from fedgat_app.models.attention import Attention
 from fedgat_app.models.batch import Batch, Reach
-from fedgat_app.models.columns import Shape
 from fedgat_app.models.dropout import Dropout
 from fedgat_app.models.history import HistoryEncoder
 from fedgat_app.models.network import Network
+from fedgat_app.models.shape import Shape
 
 
 class STGAT(Network):
@@ -41,6 +41,8 @@ class STGAT(Network):
             parts.append(drop(self.attend[stage - 1](earlier[-1], batch.hops[stage - 1])))
         if batch.history is not None and stage == self.stages[-1]:
             events = batch.history.events
-            vectors = self.event_vectors(events) if self.config.derived_features else events.x[:, :1]
+            vectors = (
+                self.event_vectors(events) if self.config.derived_features else events.x[:, :1]
+            )
             parts.append(self.history(earlier[0], vectors, batch.history, batch.targets))
         return torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]

@@ -1,0 +1,102 @@
+"""Train and score from Python. The commands call the same functions."""
+
+import json
+import shutil
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from fedgat_app.config import Config, Scalar
+from fedgat_app.data.spec import find_sites
+from fedgat_app.engines.cores import divide_cores
+from fedgat_app.errors import FedGATError
+from fedgat_app.output import check_free, partial_folder, staged
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Folder = str | PathLike[str]
+
+
+def _quiet(line: str) -> None:
+    pass
+
+
+def train(
+    sites: Folder,
+    out: Folder,
+    settings: Mapping[str, Scalar] | None = None,
+    *,
+    engine: str = "inline",
+    say: Callable[[str], None] = _quiet,
+) -> dict[str, Any]:
+    """Train a federation of these sites into the folder `out`, and return its metrics."""
+    sites, out = Path(sites).resolve(), Path(out).resolve()
+    config = replace(Config.from_settings(settings or {}), sites=str(sites), out=str(out))
+    folders = find_sites(sites)
+    check_free(out)
+    if engine == "flower":
+        from fedgat_app.engines.simulation import simulate
+
+        workers, _ = divide_cores(len(folders), config.threads)
+        partial = partial_folder(out)
+        was_free = not partial.exists()
+        try:
+            simulate(config.settings(), nodes=len(folders), workers=workers, on_line=say)
+        finally:
+            if was_free:  # an interrupted app is killed before it can tidy up
+                shutil.rmtree(partial, ignore_errors=True)
+    elif engine == "inline":
+        from fedgat_app.engines.host import Host
+        from fedgat_app.engines.inline import InlineGrid
+        from fedgat_app.federation.roster import Roster
+        from fedgat_app.federation.run import run_federation
+        from fedgat_app.report.results import write_results
+
+        with staged(out) as run, closing(Host(folders, run, threads=config.threads)) as host:
+            write_results(run_federation(Roster(InlineGrid(host)), config, run, say), run)
+    else:
+        raise FedGATError(f"The engine is flower or inline, not '{engine}'.")
+    return json.loads((out / "metrics.json").read_bytes())
+
+
+def write_scores(
+    sites: Folder,
+    run: Folder,
+    out: Folder,
+    *,
+    since: str | None = None,
+    top: int | None = None,
+    say: Callable[[str], None] = _quiet,
+) -> dict[str, Any]:
+    """Write `out/<site>.csv`, and return each site's counts and figures."""
+    from fedgat_app.engines.host import Host
+    from fedgat_app.engines.inline import InlineGrid
+    from fedgat_app.federation.roster import Roster
+    from fedgat_app.federation.scoring import run_scoring
+    from fedgat_app.protocol import stored
+
+    if top is not None and top < 0:
+        raise FedGATError(f"top must be 0 or more, not {top}.")
+    folders, run = find_sites(Path(sites)), Path(run)
+    models = {name: stored.site_model(run, name) for name in folders}
+    with staged(Path(out)) as folder, closing(Host(folders, run, out=folder)) as host:
+        results = run_scoring(Roster(InlineGrid(host)), models, since=since, top=top, say=say)
+        stored.write_json(folder / stored.METRICS_FILE, {"since": since, "sites": results})
+    return results
+
+
+def score(
+    sites: Folder, run: Folder, *, since: str | None = None, top: int | None = None
+) -> "dict[str, pd.DataFrame]":
+    """Each site's rows, highest risk first, with the columns that `fedgat score` writes."""
+    from fedgat_app.site.alerts import read_alerts
+
+    with TemporaryDirectory() as folder:
+        out = Path(folder) / "scores"
+        names = write_scores(sites, run, out, since=since, top=top)
+        return {name: read_alerts(out / f"{name}.csv") for name in names}

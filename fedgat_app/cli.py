@@ -1,0 +1,76 @@
+"""The `fedgat` command. Each subcommand imports what it needs, so that --help is quick."""
+
+import argparse
+import os
+import signal
+import sys
+from pathlib import Path
+
+from fedgat_app import __version__
+from fedgat_app.errors import FedGATError
+
+SITES = "a site folder, or a folder of them"
+
+
+def parser() -> argparse.ArgumentParser:
+    root = argparse.ArgumentParser(prog="fedgat", description="Federated graph fraud detection.")
+    root.add_argument("--version", action="version", version=f"fedgat {__version__}")
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary)
+
+    def training_options(sub: argparse.ArgumentParser, engine: str) -> None:
+        sub.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", dest="settings")
+        sub.add_argument("--engine", choices=("flower", "inline"), default=engine)
+
+    sub = command("demo", "Train five generated banks, and write their report and alerts.")
+    sub.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder under runs/")
+    training_options(sub, "flower")
+
+    sub = command("partition", "Cut a data set into site folders.")
+    sub.add_argument("spec", metavar="SPEC", help="a TOML file, or a name such as elliptic")
+    sub.add_argument("--data", type=Path, required=True, metavar="DIR")
+    sub.add_argument("--out", type=Path, required=True, metavar="SITES")
+    sub.add_argument("--by", help="a column, time, random, louvain or metis")
+    sub.add_argument("--sites", type=int, metavar="N")
+    sub.add_argument("--seed", type=int)
+
+    sub = command("init", "Draft a site.toml from the files in a folder.")
+    sub.add_argument("folder", type=Path, metavar="FOLDER")
+
+    sub = command("check", "Say what was understood of a site, and name likely mistakes.")
+    sub.add_argument("sites", type=Path, metavar="SITE", help=SITES)
+
+    sub = command("train", "Simulate a federation of these sites.")
+    sub.add_argument("sites", type=Path, metavar="SITES", help=SITES)
+    sub.add_argument("--out", type=Path, required=True, metavar="RUN")
+    training_options(sub, "flower")
+
+    sub = command("score", "Write each site's rows, highest risk first, with reasons for alerts.")
+    sub.add_argument("sites", type=Path, metavar="SITES", help=SITES)
+    sub.add_argument("--run", type=Path, required=True, metavar="RUN")
+    sub.add_argument("--out", type=Path, required=True, metavar="DIR")
+    sub.add_argument("--since", metavar="TIME", help="only rows from this time on")
+    sub.add_argument("--top", type=int, metavar="N", help="exactly N alerts at each site")
+    return root
+
+
+def main(arguments: list[str] | None = None) -> None:
+    options = vars(parser().parse_args(arguments))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it, too, tidies up
+    try:
+        from fedgat_app import commands
+
+        getattr(commands, options.pop("command"))(**options)
+    except (FedGATError, OSError) as error:
+        sys.exit(f"fedgat: {error}")
+    except MemoryError:
+        sys.exit("fedgat: out of memory. A smaller batch-size or fewer neighbours needs less.")
+    except KeyboardInterrupt:
+        print("fedgat: interrupted.", file=sys.stderr, flush=True)
+        os._exit(130)  # a normal exit would wait for the sites' threads to finish their round
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,109 @@
+"""What each subcommand does, and prints."""
+
+from dataclasses import astuple
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from fedgat_app import api
+from fedgat_app.errors import FedGATError
+from fedgat_app.output import staged
+from fedgat_app.report.console import RoundBar, print_summary, printable
+from fedgat_app.report.progress import CLOSING, read_round
+from fedgat_app.report.table import print_table
+
+
+def demo(out: Path | None, settings: list[str], engine: str) -> None:
+    from fedgat_app.data.generate import generate_sites
+
+    names = (Path("runs", f"demo-{number}") for number in count(1))
+    out = out or next(p for p in names if not list(p.parent.glob(f"{p.name}*")))
+    chosen = _settings(settings)
+    with staged(out) as folder:
+        print("Generating five banks' ledgers, with laundering rings that cross them.")
+        generate_sites(folder / "sites")
+        metrics = _train(folder / "sites", folder / "run", chosen, engine)
+        print("\nTraining again with no exchange between the banks, to compare.")
+        alone = _train(
+            folder / "sites", folder / "no-exchange", chosen | {"exchange": "none"}, "inline"
+        )
+        scored = api.write_scores(folder / "sites", folder / "run", folder / "alerts")
+    print()
+    print_summary(metrics)
+    print_table(
+        "\nWhat exchange adds: test PR-AUC",
+        ["Site", "No exchange", "With exchange", "Alerts"],
+        [
+            [
+                name,
+                alone["sites"][name]["test"]["pr_auc"],
+                site["test"]["pr_auc"],
+                scored[name]["alerts"],
+            ]
+            for name, site in metrics["sites"].items()
+        ],
+    )
+    print(f"\nResults are in {out / 'run'}, and alerts with reasons in {out / 'alerts'}.")
+
+
+def partition(spec: str, data: Path, out: Path, **overrides: Any) -> None:
+    from fedgat_app.data.partition import partition
+
+    sites = partition(spec, data, out, **overrides)
+    headings = ["Site", "Nodes", "Transfers", "Cross-site", "Labelled", "Positive"]
+    print_table(f"Sites in {out}", headings, [[n, *astuple(s)] for n, s in sites.items()])
+
+
+def init(folder: Path) -> None:
+    from fedgat_app.data.draft import draft_site
+
+    print(f"Drafted {draft_site(folder)}. Read it, then run: fedgat check {folder}")
+
+
+def check(sites: Path) -> None:
+    from fedgat_app.data.check import check_site
+    from fedgat_app.data.spec import find_sites
+
+    for folder in find_sites(sites).values():
+        print(*map(printable, check_site(folder)), "", sep="\n")
+
+
+def train(sites: Path, out: Path, settings: list[str], engine: str) -> None:
+    print_summary(_train(sites, out, _settings(settings), engine))
+    print(f"Results are in {out}")
+
+
+def score(sites: Path, run: Path, out: Path, since: str | None, top: int | None) -> None:
+    results = api.write_scores(sites, run, out, since=since, top=top, say=print)
+    figures = ("rows", "positives", "pr_auc", "recall", "precision")
+    print_table(
+        "Figures are over the labelled rows that training and validation did not use.",
+        ["Site", "Scored", "Alerts", "Labelled", "Cases", "PR-AUC", "Recall", "Precision"],
+        [
+            [name, site["rows"], site["alerts"], *(site["test"][key] for key in figures)]
+            for name, site in results.items()
+        ],
+    )
+    print(f"Alerts are in {out}")
+
+
+def _train(sites: Path, out: Path, settings: dict[str, str], engine: str) -> dict[str, Any]:
+    closed = False
+
+    def show(line: str) -> None:
+        nonlocal closed
+        closed = closed or line == CLOSING  # the app's own table, meant for a bare `flwr run`
+        if progress := read_round(line):
+            bar.update(*progress)
+        elif not closed:
+            bar.note(line)
+
+    with RoundBar() as bar:
+        return api.train(sites, out, settings, engine=engine, say=show)
+
+
+def _settings(pairs: list[str]) -> dict[str, str]:
+    for pair in pairs:
+        if "=" not in pair:
+            raise FedGATError(f"--set takes KEY=VALUE, not '{pair}'.")
+    return {key.strip(): value for key, value in (pair.split("=", 1) for pair in pairs)}

@@ -1,0 +1,71 @@
+"""Detection figures. One that the labels leave undefined is None, never NaN."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+FIGURES = ("pr_auc", "roc_auc", "recall", "precision", "fpr", "f1")
+Values = NDArray[np.floating]
+
+
+def ranked_counts(labels: Values, scores: Values) -> tuple[Values, Values, Values]:
+    """Each distinct score, highest first, and the positives and negatives at or above it.
+
+    scikit-learn has this, but importing it costs a second in every worker.
+    """
+    known = ~np.isnan(labels)
+    order = np.argsort(-scores[known], kind="stable")
+    ranked, hits = scores[known][order], np.cumsum(labels[known][order], dtype=np.float64)
+    last = np.flatnonzero(np.diff(ranked, append=-np.inf))
+    return ranked[last], hits[last], last + 1 - hits[last]
+
+
+def areas(labels: Values, scores: Values) -> tuple[float | None, float | None]:
+    """Average precision and ROC-AUC, which both need a row of each class."""
+    _, hits, misses = ranked_counts(labels, scores)
+    if not (len(hits) and hits[-1] and misses[-1]):
+        return None, None
+    precision = np.sum(np.diff(hits, prepend=0) * hits / (hits + misses)) / hits[-1]
+    roc = np.trapezoid(np.append(0, hits / hits[-1]), np.append(0, misses / misses[-1]))
+    return float(precision), float(roc)
+
+
+def mean_pr_auc(labels: Values, scores: Values) -> float | None:
+    """Over the columns of [rows, labels]."""
+    return _mean([areas(y, s)[0] for y, s in zip(labels.T, scores.T, strict=True)])
+
+
+def figures(
+    labels: Values, scores: Values, alerts: NDArray[np.bool_], names: list[str]
+) -> dict[str, Any]:
+    """With several labels, the mean over them, and each one's own under "labels"."""
+    each = [_figures(*columns) for columns in zip(labels.T, scores.T, alerts.T, strict=True)]
+    result: dict[str, Any] = {name: _mean([one[name] for one in each]) for name in FIGURES}
+    result["rows"] = int((~np.isnan(labels)).any(axis=1).sum())
+    result["positives"] = int((labels == 1).any(axis=1).sum())
+    if len(names) > 1:
+        result["labels"] = dict(zip(names, each, strict=True))
+    return result
+
+
+def _figures(labels: Values, scores: Values, alerts: NDArray[np.bool_]) -> dict[str, float | None]:
+    positives, negatives = np.sum(labels == 1), np.sum(labels == 0)
+    hits, misses = np.sum(alerts & (labels == 1)), np.sum(alerts & (labels == 0))
+    values = (
+        *areas(labels, scores),
+        _ratio(hits, positives),
+        _ratio(hits, hits + misses),
+        _ratio(misses, negatives),
+        _ratio(2 * hits, hits + misses + positives) if positives else None,
+    )
+    return dict(zip(FIGURES, values, strict=True))
+
+
+def _ratio(part: np.integer, whole: np.integer) -> float | None:
+    return float(part / whole) if whole else None
+
+
+def _mean(values: list[float | None]) -> float | None:
+    defined = [value for value in values if value is not None]
+    return sum(defined) / len(defined) if defined else None

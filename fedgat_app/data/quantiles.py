@@ -1,0 +1,42 @@
+"""Quantiles from histograms that can be summed over sites, so that no value leaves one."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Counts = NDArray[np.int64]
+# Bin edges [columns, edges] → how many values of each column are at or below each.
+Counter = Callable[[Floats], Counts]
+
+# Four bins for each power of two. Halving them again and again meets every whole number.
+_POSITIVE = np.ldexp(np.arange(4, 8) / 4, np.arange(-24, 64)[:, None]).ravel()
+FIXED_EDGES = np.concatenate([-_POSITIVE[::-1], [0.0], _POSITIVE])
+
+
+class Tally:
+    """One site's column. A row that a second member also holds counts 1, any other 2."""
+
+    def __init__(self, values: Floats, halved: NDArray[np.bool_]) -> None:
+        known = ~np.isnan(values)
+        self._all = np.sort(values[known])
+        self._halved = np.sort(values[known & halved])
+
+    def at_or_below(self, edges: Floats) -> Counts:
+        every, halved = (np.searchsorted(v, edges, "right") for v in (self._all, self._halved))
+        return 2 * every - halved
+
+
+def narrow(
+    count: Counter, low: Floats, high: Floats, wanted: Floats, parts: int
+) -> tuple[Floats, Floats]:
+    """Cut each bin (low, high] into parts, and keep the one in which the count reaches `wanted`.
+
+    All three are [columns, quantiles].
+    """
+    edges = low[..., None] + (high - low)[..., None] * np.linspace(0, 1, parts + 1)
+    below = count(edges.reshape(len(edges), -1)).reshape(edges.shape)
+    part = (below < wanted[..., None]).sum(-1, keepdims=True).clip(1, parts)
+    low, high = (np.take_along_axis(edges, at, -1)[..., 0] for at in (part - 1, part))
+    return low, high

@@ -1,0 +1,94 @@
+"""Walk sketches: counts of cycles and of paths that split and rejoin, from random vectors.
+
+Each account has a vector r of ±1. F_i sums r over the accounts that reach it in i transfers,
+and B_i over those that it reaches, leaving out steps that go straight back. Different
+accounts' vectors are nearly orthogonal, so ⟨F_i, B_j⟩ / k counts its closed walks of length
+i + j. Every hop needs only the neighbours' last vectors, so it can cross a boundary.
+"""
+
+from collections.abc import Generator
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from fedgat_app.data.ledger import NO_ONE
+from fedgat_app.hashing import scramble, seed_of
+from fedgat_app.models.graph import Index, Matrix
+
+MOST_COUNTERPARTIES = 50  # walks through a busier account would drown all the others
+HUB = 0  # the seed of an account that walks leave out
+WORD = 64  # columns come in multiples of this
+
+
+def who_pays_whom(source: Index, target: Index, count: int) -> sp.csr_array:
+    """Parallel transfers count once; self-transfers and empty ends do not count."""
+    real = (source != NO_ONE) & (target != NO_ONE) & (source != target)
+    ones = np.ones(np.count_nonzero(real), bool)
+    return sp.csr_array((ones, (source[real], target[real])), (count, count))
+
+
+def is_hub(pays: sp.csr_array) -> NDArray[np.bool_]:
+    return np.diff((pays + pays.T).indptr) > MOST_COUNTERPARTIES
+
+
+def vectors_of(seeds: NDArray[np.uint64], block: int, columns: int) -> Matrix:
+    """[accounts, 1 + columns]. The first column is all ones, so that it counts the walks."""
+    words = [scramble(seeds, seed_of(block, word)) for word in range(columns // WORD)]
+    bits = np.unpackbits(np.stack(words, axis=1).astype("<u8").view(np.uint8), axis=1)
+    vectors = np.ones((len(seeds), 1 + columns), np.float32)
+    vectors[:, 1:] -= 2 * bits
+    vectors[seeds == HUB] = 0
+    return vectors
+
+
+def sketch(
+    pays: sp.csr_array, r: Matrix, owned: int
+) -> Generator[tuple[Matrix, Matrix], None, dict[str, Matrix]]:
+    """Estimates for the first `owned` accounts.
+
+    Yields each hop's vectors, whose remote rows the caller overwrites with their owners'.
+    """
+    alive = sp.diags_array(r[:, 0])
+    pays = (alive @ pays.astype(np.float32) @ alive).tocsr()
+    paid = pays.T.tocsr()
+    mutual = pays.multiply(paid).tocsr()
+    returns = mutual.sum(axis=1)[:, None]
+
+    forward1, backward1 = paid @ r, pays @ r
+    yield forward1, backward1
+    straight_back = returns * r
+    forward2, backward2 = paid @ forward1 - straight_back, pays @ backward1 - straight_back
+    yield forward2, backward2
+
+    pays, paid, returns = pays[:owned], paid[:owned], returns[:owned]
+    of_mutual = mutual[:owned] @ r
+    forward3 = paid @ forward2 - (returns * forward1[:owned] - of_mutual)
+    backward3 = pays @ backward2 - (returns * backward1[:owned] - of_mutual)
+    forward = [r[:owned], forward1[:owned], forward2[:owned], forward3]
+    backward = [r[:owned], backward1[:owned], backward2[:owned], backward3]
+    co_paid = paid @ backward1 - forward[1][:, :1] * r[:owned]
+    co_paying = pays @ forward1 - backward[1][:, :1] * r[:owned]
+
+    def overlap(a: Matrix, b: Matrix) -> Matrix:
+        return np.einsum("ij,ij->i", a[:, 1:], b[:, 1:]) / (r.shape[1] - 1)
+
+    # Columns that share the words before a colon are one reason in an alert.
+    found: dict[str, Matrix] = {}
+    for length in range(2, 7):
+        splits = range(max(length - 3, 0), min(length, 3) + 1)
+        ways = {i: overlap(forward[i], backward[length - i]) for i in splits}
+        found[f"[cycles of {length} transfers]"] = np.mean([*ways.values()], axis=0)
+        if len(ways) > 1:
+            found |= {f"[cycles of {length} transfers: {i} in]": way for i, way in ways.items()}
+    for name, walks in {
+        "paths that split and rejoin here": forward[2],
+        "paths that split here and rejoin": backward[2],
+        "accounts with two payers in common": co_paid,
+        "accounts with two payees in common": co_paying,
+    }.items():
+        found[f"[{name}]"] = (overlap(walks, walks) - walks[:, 0]) / 2
+    for hops in (2, 3):
+        found[f"[chains of {hops} transfers in]"] = forward[hops][:, 0]
+        found[f"[chains of {hops} transfers out]"] = backward[hops][:, 0]
+    return {name: np.where(r[:owned, 0] > 0, values, np.nan) for name, values in found.items()}

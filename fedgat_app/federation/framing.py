@@ -1,0 +1,129 @@
+"""From the sites' descriptions to each one's frame: who exchanges, and where time is cut."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+from fedgat_app import __version__
+from fedgat_app.config import Config
+from fedgat_app.data.casting import format_time, parse_time
+from fedgat_app.data.splits import Periods, find_cuts
+from fedgat_app.data.walks import WORD
+from fedgat_app.errors import FedGATError
+from fedgat_app.federation.roster import Roster
+from fedgat_app.protocol.messages import CountTimes, Description, Frame
+from fedgat_app.protocol.sums import COUNTS
+
+Described = dict[str, Description]
+SKETCH_ENTRIES, BLOCK_ENTRIES = 2**26, 2**23  # accounts × columns, in all and at once
+
+
+def frames_for(roster: Roster, config: Config, sites: Described) -> dict[str, Frame]:
+    check_alike(sites)
+    first = next(iter(sites.values()))
+    willing = [name for name, site in sites.items() if site.exchange and site.transfers]
+    accounts = max(sum(site.accounts for site in sites.values()), 1)
+    size = config.sketch_size if any(site.transfers for site in sites.values()) else 0
+    words = min(-(-size // WORD), max(SKETCH_ENTRIES // accounts // WORD, 1))
+    blocks = min(words, -(-words * WORD * accounts // BLOCK_ENTRIES))
+    has_mail = config.shares_embeddings or (size and config.exchange != "none")
+    return {
+        name: Frame(
+            config=config,
+            members=list(sites),
+            partners=willing if has_mail and len(willing) > 1 else [],
+            periods=periods,
+            labels=first.labels,
+            derive=config.derived_features or not any(s.has_columns for s in sites.values()),
+            sketch_blocks=blocks,
+            sketch_block=blocks and WORD * -(-words // blocks),
+        )
+        for name, periods in _periods(roster, config, sites).items()
+    }
+
+
+def check_alike(sites: Described) -> None:
+    """Refuse sites that cannot train one model, naming two that differ."""
+    for name, site in sites.items():
+        if site.version != __version__:
+            raise FedGATError(f"{name} runs fedgat {site.version}, the coordinator {__version__}.")
+    clocks = {"date": "dates", "seconds": "numbers with a time-unit", "order": "bare numbers"}
+    for what, of_site in {
+        "labels on": {name: site.labelled for name, site in sites.items()},
+        "as labels": {
+            name: ", ".join(sorted(map(str.casefold, site.labels)))
+            if len(site.labels) > 1
+            else "one column"
+            for name, site in sites.items()
+        },
+        "times as": {name: clocks[site.clock] for name, site in sites.items() if site.clock},
+    }.items():
+        for (one, has), (other, differs) in pairwise(of_site.items()):
+            if has != differs:
+                raise FedGATError(f"{one} has {what} {has}, but {other} has {what} {differs}.")
+
+
+def _periods(roster: Roster, config: Config, sites: Described) -> dict[str, Periods]:
+    spans = [site.period for site in sites.values() if site.period]
+    start, end = _hull(spans)
+    longest = max((last - first for first, last in spans), default=0) or 1.0
+    scored = sorted(site.scored_period for site in sites.values() if site.scored_period)
+    disjoint = len(scored) > 1 and all(a[1] < b[0] for a, b in pairwise(scored))
+    per_site = config.split == "per-site" or (config.split == "auto" and disjoint)
+
+    shared = None
+    if config.train_until:
+        shared, per_site = _cuts_by_hand(config, sites), False
+    elif scored and not per_site and config.split != "random":
+        shared = find_cuts(
+            lambda edges: roster.ask(CountTimes(list(sites), edges)).sum[COUNTS],
+            list(_hull(scored)),
+            config.validation_share,
+        )
+    by_column = [site.column_cuts for site in sites.values() if site.column_cuts]
+
+    def periods_of(name: str, site: Description) -> Periods:
+        own_end = site.period[1] if site.period and per_site else end
+        if site.has_split_column and config.split == "auto" and not config.train_until:
+            cuts = site.column_cuts and (site.column_cuts if per_site else by_column_cuts)
+            window = cuts[0] - start if cuts and not per_site else longest
+            return Periods("column", [*(cuts or [own_end] * 2), own_end], window or 1.0)
+        if per_site and site.own_cuts:
+            return Periods("per-site", [*site.own_cuts, own_end], longest)
+        if shared and site.scored_period:
+            return Periods("shared", [*shared, max(end, shared[1])], shared[0] - start or 1.0)
+        if config.split in ("shared", "per-site") or config.train_until:
+            raise FedGATError(
+                f"{name} cannot be split by time: its labelled rows have no times, too few "
+                "distinct ones, or ones that come before its transfers. Set split=random."
+            )
+        return Periods("random", [own_end] * 3, longest)
+
+    by_column_cuts = [max(cuts) for cuts in zip(*by_column, strict=True)]
+    periods = {name: periods_of(name, site) for name, site in sites.items()}
+    # Partners exchange period by period, so all sites must agree on how many graphs there are.
+    one_graph = all(p.ends[0] == p.ends[-1] for p in periods.values())
+    return {name: replace(p, one_graph=one_graph) for name, p in periods.items()}
+
+
+def _hull(spans: list[list[float]]) -> tuple[float, float]:
+    return min((s[0] for s in spans), default=0.0), max((s[1] for s in spans), default=0.0)
+
+
+def _cuts_by_hand(config: Config, sites: Described) -> list[float]:
+    site = next((site for site in sites.values() if site.scored_period), None)
+    if site is None:
+        raise FedGATError("train-until needs a time column in the table that has the labels.")
+    texts = (config.train_until, config.validate_until)
+    cuts = [parse_time(text, site.clock, site.time_unit) for text in texts]
+    if not cuts[0] < cuts[1]:
+        raise FedGATError("validate-until must be later than train-until.")
+    return cuts
+
+
+def describe_split(periods: Periods, site: Description) -> dict[str, str]:
+    """The split as metrics.json gives it."""
+    if periods.ends[0] == periods.ends[-1]:
+        return {"kind": periods.kind}
+    names = ("train_until", "validate_until", "test_until")
+    dates = (format_time(end, site.clock, site.time_unit) for end in periods.ends)
+    return {"kind": periods.kind, **dict(zip(names, dates, strict=True))}

@@ -1,0 +1,68 @@
+"""What the coordinator leads before a model can run: boundaries, sketches and the encoding."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fedgat_app.data.encoding import Coding, Encoding, fit_numbers, frequent_buckets
+from fedgat_app.errors import FedGATError
+from fedgat_app.federation.roster import Roster
+from fedgat_app.protocol import messages as m
+from fedgat_app.protocol.sums import COUNTS
+
+
+def agree_and_sketch(
+    roster: Roster,
+    frames: dict[str, m.Frame],
+    periods: list[int],
+    say: Callable[[str], None],
+    since: float | None = None,
+) -> dict[str, Any]:
+    """Returns, by site and partner, how large the boundary is and how far the books differ."""
+    boundaries = roster.ask({site: m.Agree(frame, since) for site, frame in frames.items()}).clear
+    for site, partners in boundaries.items():
+        transfers = sum(counts["unmatched_transfers"] for counts in partners.values())
+        accounts = sum(counts["unknown_accounts"] for counts in partners.values())
+        if transfers or accounts:
+            say(
+                f"{site}: its partners' books lack {transfers:,} of its transfers with them and "
+                f"{accounts:,} of the accounts. Those accounts count as outside the federation."
+            )
+    for period in sorted({f.periods.view(period) for f in frames.values() for period in periods}):
+        for block in range(next(iter(frames.values())).sketch_blocks):
+            roster.ask(m.Sketch(period, block))
+    return boundaries
+
+
+def fit_encoding(roster: Roster, bins: int) -> tuple[Encoding, dict[str, float]]:
+    """The federation's encoding, and each site's number of labelled training rows."""
+    listed = roster.ask(m.ListColumns())
+    columns: dict[str, m.Columns] = listed.clear
+    as_number = {tuple(c): site for site, has in columns.items() for c in has.numbers}
+    as_category = {tuple(c): site for site, has in columns.items() for c in has.categories}
+    for column in sorted(as_number.keys() & as_category.keys()):
+        raise FedGATError(
+            f"'{column[1]}' is a feature at {as_number[column]} but a category at "
+            f"{as_category[column]}. Make it the same in each site.toml."
+        )
+    numbers, categories = ([list(c) for c in sorted(found)] for found in (as_number, as_category))
+
+    fitted = fit_numbers(
+        len(numbers),
+        bins,
+        lambda edges: roster.ask(m.CountValues(numbers, edges)).sum[COUNTS],
+        lambda *scaling: roster.ask(m.SumMoments(numbers, *scaling)).sum["moments"],
+    )
+    counts = roster.ask(m.CountCategories(categories)).sum[COUNTS] if categories else []
+    buckets = [frequent_buckets(row) for row in counts]
+
+    def coding(table: str) -> Coding:
+        return Coding(
+            bins > 0,
+            {n: fit for (t, n), fit in zip(numbers, fitted, strict=True) if t == table and fit},
+            {n: kept for (t, n), kept in zip(categories, buckets, strict=True) if t == table},
+        )
+
+    log_degree, sides = listed.sum[COUNTS]
+    mean_log_degree = float(log_degree / sides) if sides else 1.0
+    encoding = Encoding(coding("nodes"), coding("edges"), coding("context"), mean_log_degree)
+    return encoding, {site: has.examples for site, has in columns.items()}

@@ -1,0 +1,55 @@
+"""Scoring as a short federated run: the same exchange as in training, on today's books."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from fedgat_app.data.casting import parse_time
+from fedgat_app.data.encoding import Encoding
+from fedgat_app.data.ledger import TEST
+from fedgat_app.errors import FedGATError
+from fedgat_app.federation.preparation import agree_and_sketch
+from fedgat_app.federation.roster import Roster
+from fedgat_app.protocol.messages import Encode, Frame, Resume, Score, Standing
+
+
+def run_scoring(
+    roster: Roster,
+    models: dict[str, tuple[Frame, Encoding]],
+    *,
+    since: str | None,
+    top: int | None,
+    say: Callable[[str], None],
+) -> dict[str, Any]:
+    sites: dict[str, Standing] = roster.ask(Resume()).clear
+    trained_with = next(iter(models.values()))[0].partners
+    partners = [name for name in trained_with if name in sites and sites[name].exchange]
+    if gone := [name for name in trained_with if name not in partners]:
+        say(
+            f"Warning: the model was trained with exchange, but {', '.join(gone)} did not take "
+            "part now. Their accounts count as outside the federation, so patterns through "
+            "them are missed."
+        )
+    latest = max((site.latest for site in sites.values() if site.latest is not None), default=None)
+
+    frames = {}
+    for name, (frame, _) in models.items():
+        ends = frame.periods.ends
+        newest = sites[name].latest if frame.periods.kind == "per-site" else latest
+        end = ends[TEST] if newest is None else max(ends[TEST], newest)
+        ends = [end] * 3 if frame.periods.one_graph else [*ends[:TEST], end]
+        frames[name] = replace(
+            frame,
+            config=replace(frame.config, device="auto"),
+            partners=partners if len(partners) > 1 else [],
+            periods=replace(frame.periods, ends=ends),
+        )
+    start = None
+    if since is not None:
+        site = next((site for site in sites.values() if site.clock), None)
+        if site is None:
+            raise FedGATError("--since needs a `time` column in site.toml.")
+        start = parse_time(since, site.clock, site.time_unit)
+    agree_and_sketch(roster, frames, [TEST], say, start)
+    roster.ask({name: Encode(encoding) for name, (_, encoding) in models.items()})
+    return roster.ask(Score(top)).clear

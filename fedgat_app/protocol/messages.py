@@ -1,0 +1,218 @@
+"""All that the coordinator can ask of a site, and all that a site can answer.
+
+A job may take several round trips, if sites have mail for each other on the way.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgat_app.config import Config
+from fedgat_app.data.encoding import Encoding
+from fedgat_app.data.quantiles import Floats
+from fedgat_app.data.splits import Periods
+from fedgat_app.data.topology import Topology
+
+Weights = NDArray[np.floating]
+Column = list[str]  # [table, name]
+
+
+@dataclass(frozen=True)
+class Describe:
+    """Read the site's folder. Answered in the clear, with a Description."""
+
+    config: Config
+
+
+@dataclass(frozen=True)
+class Description:
+    version: str
+    fingerprint: str
+    device: str
+    labelled: str
+    labels: list[str]
+    has_columns: bool
+    exchange: bool
+    accounts: int
+    transfers: int
+    topology: Topology
+    clock: str | None
+    time_unit: float
+    period: list[float] | None  # the first and last time in the books
+    scored_period: list[float] | None  # the same, of the scored rows
+    own_cuts: list[float] | None  # where the site would cut its rows, if alone
+    has_split_column: bool
+    column_cuts: list[float] | None  # the last training and validation times by that column
+
+
+@dataclass(frozen=True)
+class CountTimes:
+    """Sum: how many rows, and how many transfers, are at or before each time."""
+
+    members: list[str]
+    edges: Floats
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What the federation has settled before any feature is computed."""
+
+    config: Config
+    members: list[str]
+    partners: list[str]  # the members that exchange with each other
+    periods: Periods  # of the site that receives it
+    labels: list[str]
+    derive: bool
+    sketch_blocks: int
+    sketch_block: int  # columns in each
+
+
+@dataclass(frozen=True)
+class Agree:
+    """Take the frame, and agree the boundary by mail. Clear: how the books differ, as counts."""
+
+    frame: Frame
+    since: float | None = None  # for scoring: the labels of all earlier rows may be read
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """Compute one block of one period's walk sketches, by mail. No answer."""
+
+    period: int
+    block: int
+
+
+@dataclass(frozen=True)
+class ListColumns:
+    """Clear: a Columns. Sum: the totals behind the mean log degree."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    numbers: list[Column]
+    categories: list[Column]
+    examples: float  # labelled training rows
+
+
+@dataclass(frozen=True)
+class CountValues:
+    """Sum: for each column, how many training values are at or below each of its edges."""
+
+    columns: list[Column]
+    edges: Floats
+
+
+@dataclass(frozen=True)
+class CountCategories:
+    """Sum: for each column, the training rows in each hash bucket."""
+
+    columns: list[Column]
+
+
+@dataclass(frozen=True)
+class SumMoments:
+    """Sum: for each column, z / total and z² / total over z = (value - centre) / scale."""
+
+    columns: list[Column]
+    centre: Floats
+    scale: Floats
+    total: Floats
+
+
+@dataclass(frozen=True)
+class Encode:
+    """Take the federation's encoding. No answer."""
+
+    encoding: Encoding
+
+
+@dataclass(frozen=True)
+class Round:
+    """Evaluate the last round's model, then train it if `train`.
+
+    Sum: losses and validation PR-AUC, and the change in the weights, each times `share`.
+    """
+
+    number: int
+    weights: Weights
+    share: float
+    train: bool
+
+
+@dataclass(frozen=True)
+class Step:
+    """Sum: the gradient of the loss over one of `steps` parts of an epoch, over `divisor`."""
+
+    round: int
+    epoch: int
+    step: int
+    steps: int
+    weights: Weights
+    divisor: float
+
+
+@dataclass(frozen=True)
+class Finish:
+    """Fit the site's head and store its model there. Clear: its validation and test figures."""
+
+    weights: Weights
+
+
+@dataclass(frozen=True)
+class Resume:
+    """Read the site's folder, to score it with its stored model. Clear: a Standing."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    exchange: bool
+    clock: str | None
+    time_unit: float
+    latest: float | None  # the last time in the books
+
+
+@dataclass(frozen=True)
+class Score:
+    """Write the site's alerts, there, with its stored model. Clear: counts and figures."""
+
+    top: int | None
+
+
+Job = (
+    Describe
+    | CountTimes
+    | Agree
+    | Sketch
+    | ListColumns
+    | CountValues
+    | CountCategories
+    | SumMoments
+    | Encode
+    | Round
+    | Step
+    | Finish
+    | Resume
+    | Score
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    """A new job, or else the mail that the current one waits for."""
+
+    serial: int
+    job: Job | None = None
+    mail: dict[str, bytes] = field(default_factory=dict)  # by sender
+
+
+@dataclass
+class Reply:
+    sum: dict[str, NDArray[np.int64]] = field(default_factory=dict)  # only ever added up
+    to: dict[str, bytes] = field(default_factory=dict)  # only ever relayed, by recipient
+    clear: Any = None
+    waiting: bool = False  # the job goes on when the mail arrives
+    seconds: float = 0.0
+    error: str | None = None

@@ -1,0 +1,10 @@
+"""Everything that is drawn from a run's metrics."""
+
+from pathlib import Path
+from typing import Any
+
+from fedgat_app.report.plots import write_plots
+
+
+def write_results(metrics: dict[str, Any], run: Path) -> None:
+    write_plots(metrics, run)

@@ -1,0 +1,79 @@
+"""A site's alert queue as a CSV file that is safe to open in a spreadsheet."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from fedgat_app.data.ledger import NO_ONE, Ledger
+from fedgat_app.data.metrics import Values
+from fedgat_app.models.graph import Index
+from fedgat_app.site.reasons import REASONS, Explanation
+from fedgat_app.site.workspace import Workspace
+
+FORMULA = r"^('*[=+\-@\t\r])"  # a leading apostrophe makes a spreadsheet show such a cell as text
+NUMBERS = ("score", "alert", "amount")
+
+
+def write_alerts(
+    work: Workspace,
+    rows: Index,
+    logits: Values,
+    is_alert: NDArray[np.bool_],
+    explanations: list[Explanation],
+) -> None:
+    ledger, scores = work.ledger, expit(logits)
+    columns = {
+        "id": _as_text(ledger.rows.ids.take(rows)),
+        "score": scores.max(axis=1),
+        "alert": is_alert.astype(np.int8),
+    }
+    if len(work.frame.labels) > 1:
+        columns |= {f"score.{n}": s for n, s in zip(work.frame.labels, scores.T, strict=True)}
+    if ledger.labelled == "edges":
+        columns |= _transfer_columns(ledger, rows)
+    of_row = pa.array(np.cumsum(is_alert) - 1, mask=~is_alert)
+    for place in range(REASONS):
+        texts = [e.reasons[place] if place < len(e.reasons) else None for e in explanations]
+        columns[f"reason.{place + 1}"] = _as_text(pa.array(texts, pa.string())).take(of_row)
+    evidence = pa.array(["; ".join(e.evidence) or None for e in explanations], pa.string())
+    columns["evidence"] = _as_text(evidence).take(of_row)
+    pyarrow.csv.write_csv(pa.table(columns), work.out / f"{ledger.name}.csv")
+
+
+def read_alerts(path: Path) -> pd.DataFrame:
+    """With text as it was in the books."""
+    table = pd.read_csv(path, dtype=str, keep_default_na=False, na_values=[""])
+    for name in table:
+        if name.split(".")[0] in NUMBERS:
+            table[name] = table[name].astype(int if name == "alert" else float)
+        else:
+            table[name] = table[name].str.replace("^'" + FORMULA[1:], r"\1", regex=True)
+    return table
+
+
+def _as_text(cells: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(cells, FORMULA, r"'\1", max_replacements=1)
+
+
+def _transfer_columns(ledger: Ledger, rows: Index) -> dict[str, pa.Array]:
+    columns = {}
+    for name, end in (("source", ledger.source[rows]), ("target", ledger.target[rows])):
+        nodes = pa.array(end, mask=end == NO_ONE)
+        columns[name] = _as_text(ledger.nodes.ids.take(nodes))
+        if len(ledger.holder.values) > 1:
+            holders = _as_text(pa.array(ledger.holder.values))
+            columns[f"{name}-site"] = holders.take(pa.array(ledger.holder.codes).take(nodes))
+    if ledger.edges.time is not None:
+        time = pa.array(ledger.edges.time[rows] / ledger.time_unit, from_pandas=True)
+        if ledger.clock == "date":
+            time = pc.floor(time).cast(pa.int64()).cast(pa.timestamp("s"))
+        columns["time"] = time
+    if ledger.amount is not None:
+        columns["amount"] = pa.array(ledger.amount[rows], from_pandas=True)
+    return columns

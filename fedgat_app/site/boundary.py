@@ -1,0 +1,117 @@
+"""Which accounts two sites exchange vectors for.
+
+A site gets vectors for another's account only from the period in which the owner's own books
+show a transfer between that account and the asking site.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fedgat_app.data.ledger import SPLITS, Ledger
+from fedgat_app.data.splits import Periods
+from fedgat_app.models.graph import Index
+from fedgat_app.site.job import Exchanging
+
+NEVER = len(SPLITS)
+PeriodOf = NDArray[np.int8]
+
+
+@dataclass(frozen=True)
+class Border:
+    """One period's boundary. Two partners list the accounts between them in the same order."""
+
+    exports: dict[str, Index]
+    imports: dict[str, Index]
+
+    @property
+    def imported(self) -> Index:
+        return np.concatenate([np.empty(0, np.int64), *self.imports.values()])
+
+    @property
+    def nodes(self) -> Index:
+        return np.concatenate([self.imported, *self.exports.values()])
+
+
+@dataclass(frozen=True)
+class Boundary:
+    born: PeriodOf  # the first period of each node, by its owner's books
+    exports: dict[str, tuple[Index, PeriodOf]]  # accounts, and the period from which each goes
+    imports: dict[str, tuple[Index, PeriodOf]]
+
+    def border(self, period: int) -> Border:
+        return Border(
+            {site: nodes[since <= period] for site, (nodes, since) in self.exports.items()},
+            {site: nodes[since <= period] for site, (nodes, since) in self.imports.items()},
+        )
+
+
+def transfer_periods(ledger: Ledger, periods: Periods, born: PeriodOf) -> PeriodOf:
+    """A transfer without a time exists once both of its ends do."""
+    born = np.append(born, np.int8(0))
+    by_ends = np.maximum(born[ledger.source], born[ledger.target])
+    if ledger.edges.time is None:
+        return by_ends
+    return np.where(np.isnan(ledger.edges.time), by_ends, periods.of(ledger.edges.time))
+
+
+def agree(
+    ledger: Ledger, periods: Periods, partners: list[str]
+) -> Exchanging[tuple[Boundary, dict[str, Any]]]:
+    """The boundary, and for each partner how far its books differ from the site's."""
+    time = ledger.nodes.time
+    born = np.zeros(len(ledger.nodes), np.int8) if time is None else periods.of(time)
+    if not partners:
+        return Boundary(born, {}, {}), {}
+
+    period = transfer_periods(ledger, periods, born)
+    holder = np.append(ledger.holder.codes, -1)
+    theirs, keys, first = {}, {}, {}
+    for site in partners:
+        code = ledger.holder.values.index(site) if site in ledger.holder.values else -2
+        theirs[site] = np.flatnonzero(holder == code)
+        crossing = []
+        first[site] = np.full(ledger.owned + 1, NEVER, np.int8)
+        for near, far in ((ledger.source, ledger.target), (ledger.target, ledger.source)):
+            between = np.flatnonzero((holder[far] == code) & (near >= 0) & (near < ledger.owned))
+            np.minimum.at(first[site], near[between], period[between])
+            crossing.append(ledger.edges.keys[between])
+        keys[site] = np.sort(np.concatenate(crossing))
+
+    asked = yield {
+        site: {"accounts": ledger.nodes.ids.take(theirs[site]).to_pylist(), "transfers": keys[site]}
+        for site in partners
+    }
+    own_ids = ledger.nodes.ids[: ledger.owned]
+    exports, answers = {}, {}
+    for site in partners:
+        ids = pa.array(asked[site]["accounts"], own_ids.type)
+        nodes = pc.index_in(ids, own_ids).fill_null(-1).to_numpy().astype(np.int64)
+        since = first[site][nodes]
+        exports[site] = (nodes, since)
+        answers[site] = {"since": since, "born": np.where(since < NEVER, born[nodes], np.int8(0))}
+
+    answered = yield answers
+    imports, differences = {}, {}
+    for site in partners:
+        since = answered[site]["since"].copy()
+        imports[site] = (theirs[site], since)
+        born[theirs[site]] = answered[site]["born"]
+        differences[site] = {
+            "accounts": len(since),
+            "unknown_accounts": int(np.count_nonzero(since == NEVER)),
+            "transfers": len(keys[site]),
+            "unmatched_transfers": _missing(keys[site], asked[site]["transfers"]),
+        }
+    return Boundary(born, exports, imports), differences
+
+
+def _missing(mine: NDArray[np.uint64], theirs: NDArray[np.uint64]) -> int:
+    """How many of `mine` are left when each of `theirs` cancels one. Both are sorted."""
+    repeat = np.arange(len(mine)) - np.searchsorted(mine, mine)
+    matches = np.searchsorted(theirs, mine, "right") - np.searchsorted(theirs, mine)
+    return int(np.count_nonzero(repeat >= matches))

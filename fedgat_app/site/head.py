@@ -1,0 +1,65 @@
+"""The site's head for one label: its trees blended with the network, and its alert threshold.
+
+All of it is chosen on validation rows, which neither part has trained on.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import xgboost
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from fedgat_app.data.metrics import Values, ranked_counts
+from fedgat_app.models.graph import Matrix
+from fedgat_app.site.trees import has_both_classes, tree_logits
+
+PRIOR = 4.0  # pulls the blend towards an even one, where there are few cases to go by
+LEAST_WEIGHT = 1e-3  # so that scores still rank rows when validation trusts neither part
+
+
+@dataclass
+class Head:
+    """logit = network_weight × the network's + tree_weight × the trees' + bias."""
+
+    trees: xgboost.Booster | None = None
+    network_weight: float = 1.0
+    tree_weight: float = 0.0
+    bias: float = 0.0
+    threshold: float = 0.0  # a logit
+
+    def logits(self, network: Values, columns: Matrix) -> Values:
+        logits = self.network_weight * network.astype(np.float64) + self.bias
+        if self.trees is not None:
+            logits += self.tree_weight * tree_logits(self.trees, columns).astype(np.float64)
+        return logits
+
+    def blend(self, network: Values, columns: Matrix, labels: Matrix) -> None:
+        """A logistic regression on the parts' logits both blends and calibrates them."""
+        parts = [network] if self.trees is None else [network, tree_logits(self.trees, columns)]
+        even = np.array([1 / len(parts)] * len(parts) + [0.0])
+        fitted = even
+        if has_both_classes(labels):
+            known = ~np.isnan(labels)
+            x, y = np.column_stack([*parts, np.ones(len(labels))])[known], labels[known]
+            pull = np.array([PRIOR] * len(parts) + [PRIOR / 40])
+
+            def objective(weights: Values) -> tuple[float, Values]:
+                logits, away = x @ weights, weights - even
+                loss = np.sum(np.logaddexp(0, logits) - y * logits) + pull @ away**2 / 2
+                return loss, x.T @ (expit(logits) - y) + pull * away
+
+            bounds = [(LEAST_WEIGHT, None)] * len(parts) + [(None, None)]
+            fitted = minimize(objective, even, jac=True, bounds=bounds).x
+        self.network_weight, self.bias = float(fitted[0]), float(fitted[-1])
+        self.tree_weight = 0.0 if self.trees is None else float(fitted[1])
+
+    def choose_threshold(self, logits: Values, labels: Matrix, max_fpr: float) -> None:
+        """The best F1, or the most alerts within `max_fpr`; with nothing to go by, a score of ½."""
+        levels, hits, misses = ranked_counts(labels, logits)
+        # Halfway between two rows, so that rounding cannot move either across it.
+        between = np.concatenate([levels[:1] + 1, (levels[:-1] + levels[1:]) / 2, levels[-1:] - 1])
+        if max_fpr and (labels == 0).any():
+            self.threshold = float(between[np.sum(misses <= max_fpr * misses[-1])])
+        elif has_both_classes(labels):
+            self.threshold = float(between[1 + np.argmax(hits / (hits + misses + hits[-1]))])

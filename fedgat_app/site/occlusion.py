@@ -1,0 +1,115 @@
+"""What a row's final score would be without some part of it.
+
+Each trial is a private copy of the row, and of the account that it changes, so trials run
+together in one batch and the rest of the graph stays as it is. The detector is only ever
+called, so this holds for any model and head.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgat_app.data.encoding import Features
+from fedgat_app.data.ledger import NO_ONE, TEST
+from fedgat_app.data.metrics import Values
+from fedgat_app.models.graph import Graph, Index, Lists, Matrix, runs, starts_of
+from fedgat_app.site.detector import Detector, head_codings, head_columns
+from fedgat_app.site.learner import ROWS_AT_ONCE
+from fedgat_app.site.lockstep import Stale
+
+MOST_EVENTS = 200  # a copy of a busier account has only its latest ones
+TYPICAL_OF = 4096  # rows
+
+
+@dataclass(frozen=True)
+class Trials:
+    rows: Index
+    hidden: NDArray[np.bool_]  # [trials, the head's columns]: given a typical value instead
+    without: Index  # [trials, counterparties or NO_ONE]: taken out of a scored account's books
+
+
+class Occlusion:
+    def __init__(self, detector: Detector, stale: Stale | None) -> None:
+        self.detector, self.stale, self.work = detector, stale, detector.learner.work
+        self.graph = self.work.graph(TEST)
+        self.codings = head_codings(self.work)
+        self.starts = starts_of(np.array([len(coding.names) for coding in self.codings]))
+        self.typical = self._typical_row()
+
+    def logits(self, trials: Trials) -> Values:
+        """[trials, labels]."""
+        work, learner = self.work, self.detector.learner
+        columns, ends = head_columns(work, TEST, trials.rows), work.ends(trials.rows).copy()
+        width, count = self.graph.x.shape[1], len(self.graph.x)
+        # Where each end's columns lie among the head's.
+        firsts = [0] if len(ends) == 1 else self.starts[2:4]
+        if len(ends) == 1:
+            self._take_out(ends[0], trials.without, columns[:, :width])
+        columns = np.where(trials.hidden, self.typical, columns)
+
+        originals, x, without = [], [], []
+        for end, first in zip(ends, firsts, strict=True):
+            mine = slice(first, first + width)
+            copied = trials.hidden[:, mine].any(axis=1) | (len(ends) == 1)
+            originals.append(end[copied])
+            x.append(columns[copied, mine])
+            without.append(trials.without[copied])
+            end[copied] = count + np.arange(len(x[-1]))
+            count += len(x[-1])
+        graph = _with_copies(self.graph, *map(np.concatenate, (originals, x, without)))
+        stale = self.stale and Stale(work.border(TEST), self.stale.given, len(graph.x))
+        row_x = columns[:, : self.starts[2]]
+        network = [
+            learner.evaluate(learner.field(TEST, graph, ends[:, i], row_x[i], learner.exact), stale)
+            for i in np.array_split(np.arange(len(row_x)), len(row_x) // ROWS_AT_ONCE + 1)
+        ]
+        return self.detector.blended(np.concatenate(network), columns)
+
+    def _take_out(self, nodes: Index, without: Index, x: Matrix) -> None:
+        """Derive these accounts' columns again, from the transfers that remain."""
+        changed = np.flatnonzero((without != NO_ONE).any(axis=1))
+        copy, entries = self.graph.events.entries(nodes[changed])
+        kept = (self.graph.events.other[entries, None] != without[changed][copy]).all(axis=1)
+        events = replace(self.work.events(TEST)[entries[kept]], node=copy[kept])
+        derived = self.work.activity(events, len(changed))
+        coding = self.work.encoding.nodes
+        which = np.flatnonzero([name in derived for name in coding.names])
+        x[np.ix_(changed, which)] = coding.encode(Features(len(changed), derived))[:-1, which]
+
+    def _typical_row(self) -> Matrix:
+        """The site's median of each number, and its commonest value of each category."""
+        rows = np.flatnonzero(self.work.split != NO_ONE)
+        sample = head_columns(self.work, TEST, rows[:: len(rows) // TYPICAL_OF + 1])
+        names = [(coding, name) for coding in self.codings for name in coding.names]
+        typical = np.empty(len(names), np.float32)
+        for i, (coding, name) in enumerate(names):
+            if name in coding.categories:
+                typical[i] = np.bincount(sample[:, i].astype(int)).argmax()
+            else:
+                typical[i] = np.quantile(sample[:, i], 0.5, method="lower")
+        return typical
+
+
+def _with_copies(graph: Graph, nodes: Index, x: Matrix, without: Index) -> Graph:
+    """The graph, and after it a copy of each of `nodes` that nothing else points to."""
+
+    def extended(lists: Lists) -> tuple[Lists, Index]:
+        lengths = np.minimum(lists.lengths(nodes), MOST_EVENTS)
+        copy, place = runs(lengths)
+        entries = (lists.start[nodes + 1] - lengths)[copy] + place
+        kept = (lists.other[entries, None] != without[copy]).all(axis=1)
+        copies = Lists.of(copy[kept], lists.other[entries[kept]], len(nodes))
+        start = np.concatenate([lists.start, lists.start[-1] + copies.start[1:]])
+        return Lists(start, np.concatenate([lists.other, copies.other])), entries[kept]
+
+    events, entries = extended(graph.events)
+    return Graph(
+        np.concatenate([graph.x, x]),
+        np.concatenate([graph.keys, graph.keys[nodes]]),
+        extended(graph.neighbours)[0],
+        events,
+        np.concatenate([graph.event_x, graph.event_x[entries]]),
+        np.concatenate([graph.event_edge, graph.event_edge[entries]]),
+        graph.edge_x,
+    )

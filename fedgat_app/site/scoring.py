@@ -1,0 +1,61 @@
+"""The jobs of scoring: the site's stored detector, on its books as they are today."""
+
+import numpy as np
+
+from fedgat_app.data.ledger import TEST
+from fedgat_app.data.metrics import figures
+from fedgat_app.data.splits import period_of, scored_rows
+from fedgat_app.models.graph import Index
+from fedgat_app.protocol.messages import Resume, Score, Standing
+from fedgat_app.site.alerts import write_alerts
+from fedgat_app.site.job import Exchanging, Kept, Outcome
+from fedgat_app.site.reasons import explain
+from fedgat_app.site.saved import check_books, load_detector
+from fedgat_app.site.workspace import Workspace
+
+
+def resume(work: Workspace, job: Resume, kept: Kept) -> Outcome:
+    check_books(work)
+    ledger = work.ledger
+    period = period_of(ledger.nodes.time, ledger.edges.time)
+    latest = period[1] if period else None
+    return Outcome(clear=Standing(ledger.policy.exchange, ledger.clock, ledger.time_unit, latest))
+
+
+def score(work: Workspace, job: Score, kept: Kept) -> Exchanging[Outcome]:
+    detector, rows = load_detector(work), rows_to_score(work)
+    stale = yield from detector.learner.refresh(TEST)
+    logits = detector.logits(TEST, rows, stale)
+    order = np.argsort(-logits.max(axis=1), kind="stable")
+    rows, logits = rows[order], logits[order]
+    flagged = detector.alerts(logits)
+    if job.top is not None:
+        strongest = logits == logits.max(axis=1, keepdims=True)
+        flagged = (np.arange(len(rows)) < job.top)[:, None] & (flagged | strongest)
+    is_alert = flagged.any(axis=1)
+    label = np.where(flagged, logits, -np.inf)[is_alert].argmax(axis=1)
+    explanations = explain(detector, rows[is_alert], label, stale)
+    write_alerts(work, rows, logits, is_alert, explanations)
+
+    # Rows that the model or its threshold was fitted on would flatter it.
+    unseen = work.split[rows] == TEST
+    measured = figures(
+        work.labels[rows[unseen]], logits[unseen], flagged[unseen], work.frame.labels
+    )
+    return Outcome(clear={"rows": len(rows), "alerts": int(is_alert.sum()), "test": measured})
+
+
+def rows_to_score(work: Workspace) -> Index:
+    """With `since`: rows from then on. Accounts that time does not divide go by their transfers."""
+    ledger, since = work.ledger, work.agreed.since
+    wanted = scored_rows(ledger)
+    if since is None:
+        return np.flatnonzero(wanted)
+    recent = np.zeros(len(wanted) + 1, bool)
+    if ledger.rows.time is not None:
+        recent[:-1] = ledger.rows.time >= since
+    if ledger.labelled == "nodes" and ledger.edges.time is not None:
+        if not work.frame.periods.by_time:
+            for end in (ledger.source, ledger.target):
+                recent[end[ledger.edges.time >= since]] = True
+    return np.flatnonzero(wanted & recent[:-1])

@@ -1,0 +1,58 @@
+"""Walk sketches across the boundary: three exchanges for each block of columns."""
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from numpy.typing import NDArray
+
+from fedgat_app.data import walks
+from fedgat_app.hashing import seed_of
+from fedgat_app.models.graph import Matrix
+from fedgat_app.protocol.messages import Sketch
+from fedgat_app.site.job import Exchanging, Kept, Outcome
+from fedgat_app.site.workspace import Workspace
+
+
+def sketch(work: Workspace, job: Sketch, kept: Kept) -> Exchanging[Outcome]:
+    ledger, border = work.ledger, work.border(job.period)
+    exists = work.transfers(job.period)
+    pays = walks.who_pays_whom(ledger.source[exists], ledger.target[exists], len(ledger.nodes))
+
+    def swap(*arrays: NDArray[np.generic]) -> Exchanging[None]:
+        if border.exports:
+            mail = yield {
+                site: [_narrowed(array[nodes]) for array in arrays]
+                for site, nodes in border.exports.items()
+            }
+            for site, nodes in border.imports.items():
+                for array, received in zip(arrays, mail[site], strict=True):
+                    array[nodes] = received
+
+    seeds = work.store.cached("raw-seeds", lambda: account_seeds(work)).copy()
+    seeds[walks.is_hub(pays)] = walks.HUB
+    yield from swap(seeds)
+    hops = walks.sketch(
+        pays, walks.vectors_of(seeds, job.block, work.frame.sketch_block), ledger.owned
+    )
+    while True:
+        try:
+            vectors = next(hops)
+        except StopIteration as finished:
+            work.store.put(f"sketch-{job.period}-{job.block}", finished.value)
+            return Outcome()
+        yield from swap(*vectors)
+
+
+def account_seeds(work: Workspace) -> NDArray[np.uint64]:
+    """AES as a keyed function of each account, so that one seed says nothing of another."""
+    ledger = work.ledger
+    holders = np.array([seed_of(name) for name in ledger.holder.values], np.uint64)
+    blocks = np.stack([ledger.nodes.keys, holders[ledger.holder.codes]], axis=1).astype("<u8")
+    cipher = Cipher(algorithms.AES(work.secret()), modes.ECB()).encryptor()
+    return np.frombuffer(cipher.update(blocks.tobytes()), "<u8")[::2] | np.uint64(1)
+
+
+def _narrowed(values: Matrix | NDArray[np.generic]) -> NDArray[np.generic]:
+    """Sums of ±1 over at most 50² walks, in the smallest type that holds them."""
+    if values.dtype != np.float32:
+        return values
+    return values.astype(np.int8 if np.abs(values).max(initial=0) < 128 else np.int16)

@@ -1,0 +1,150 @@
+"""The jobs that come before training: describe the site, agree the boundary, count its columns."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgat_app import __version__
+from fedgat_app.data.encoding import BUCKETS, Features, buckets_of
+from fedgat_app.data.ledger import NO_ONE, TRAIN, VALIDATION, Ledger
+from fedgat_app.data.quantiles import Floats, Tally
+from fedgat_app.data.splits import find_cuts, held_twice, leaves_transfers, period_of, time_counter
+from fedgat_app.data.topology import topology_of
+from fedgat_app.models.machine import pick_device
+from fedgat_app.protocol import messages as m
+from fedgat_app.protocol.sums import COUNTS
+from fedgat_app.site import boundary
+from fedgat_app.site.job import Exchanging, Kept, Outcome
+from fedgat_app.site.workspace import Workspace
+
+Sample = tuple[Features, NDArray[np.bool_]]  # a table's training rows, and which weigh a half
+
+
+def describe(work: Workspace, job: m.Describe, kept: Kept) -> Outcome:
+    device = pick_device(job.config)  # before reading, so that a missing GPU is said at once
+    ledger = work.ledger
+    events = work.all_events(job.config)
+    links = events[events.edge == NO_ONE]
+    scored_period = period_of(ledger.rows.time)
+    count = time_counter(ledger, [])
+    description = m.Description(
+        version=__version__,
+        fingerprint=ledger.fingerprint,
+        device=device.type,
+        labelled=ledger.labelled,
+        labels=ledger.label_names,
+        has_columns=bool(ledger.rows.numbers or ledger.rows.categories),
+        exchange=ledger.policy.exchange,
+        accounts=ledger.owned,
+        transfers=len(ledger.edges),
+        topology=topology_of(
+            np.concatenate([ledger.source, links.node]),
+            np.concatenate([ledger.target, links.other]),
+            len(ledger.nodes),
+        ),
+        clock=ledger.clock,
+        time_unit=ledger.time_unit,
+        period=period_of(ledger.nodes.time, ledger.edges.time),
+        scored_period=scored_period,
+        own_cuts=scored_period and find_cuts(count, scored_period, job.config.validation_share),
+        has_split_column=ledger.rows.split is not None,
+        column_cuts=_column_cuts(ledger),
+    )
+    return Outcome(clear=description)
+
+
+def _column_cuts(ledger: Ledger) -> list[float] | None:
+    time, split = ledger.rows.time, ledger.rows.split
+    if time is None or split is None:
+        return None
+    spans = [period_of(time[(split >= TRAIN) & (split <= last)]) for last in (TRAIN, VALIDATION)]
+    cuts = [span[1] for span in spans if span]
+    return cuts if len(cuts) == 2 and leaves_transfers(time_counter(ledger, []), cuts[0]) else None
+
+
+def count_times(work: Workspace, job: m.CountTimes, kept: Kept) -> Outcome:
+    count = work.store.cached("raw-times", lambda: time_counter(work.ledger, job.members))
+    return Outcome({COUNTS: count(job.edges)})
+
+
+def agree(work: Workspace, job: m.Agree, kept: Kept) -> Exchanging[Outcome]:
+    work.store.put("agreed", job)
+    ledger, partners = work.ledger, []
+    if ledger.name in job.frame.partners and ledger.policy.exchange:
+        partners = [site for site in job.frame.partners if site != ledger.name]
+    agreed, differences = yield from boundary.agree(ledger, job.frame.periods, partners)
+    work.store.put("boundary", agreed)
+    return Outcome(clear=differences)
+
+
+def list_columns(work: Workspace, job: m.ListColumns, kept: Kept) -> Outcome:
+    tables = {table: features for table, (features, _) in _samples(work).items()}
+    columns = m.Columns(
+        [[table, name] for table, features in tables.items() for name in features.numbers],
+        [[table, name] for table, features in tables.items() for name in features.categories],
+        float(work.label_weights(work.labelled(TRAIN)).sum()),
+    )
+    events = work.events(TRAIN)
+    degree = np.bincount(2 * events.node + (events.direction > 0))[: 2 * work.ledger.owned]
+    degree = degree[degree > 0]
+    # In thousandths, as whole numbers: the total is beyond the range of fixed point.
+    log_degree = np.rint(1000 * np.log1p(degree)).sum()
+    return Outcome({COUNTS: np.array([log_degree, 1000 * len(degree)])}, columns)
+
+
+def count_values(work: Workspace, job: m.CountValues, kept: Kept) -> Outcome:
+    counts = [
+        work.store.cached(
+            f"raw-tally-{column}", lambda column=column: Tally(*_values(work, column))
+        ).at_or_below(edges)
+        for column, edges in zip(job.columns, job.edges, strict=True)
+    ]
+    return Outcome({COUNTS: np.stack(counts)})
+
+
+def sum_moments(work: Workspace, job: m.SumMoments, kept: Kept) -> Outcome:
+    moments = np.zeros((2, len(job.columns)))
+    for i, column in enumerate(job.columns):
+        values, halved = _values(work, column)
+        z, weight = (values - job.centre[i]) / job.scale[i], (2 - halved) / max(job.total[i], 1)
+        moments[:, i] = np.nansum(weight * z), np.nansum(weight * z * z)
+    return Outcome({"moments": moments})
+
+
+def count_categories(work: Workspace, job: m.CountCategories, kept: Kept) -> Outcome:
+    counts = np.zeros((len(job.columns), BUCKETS), np.int64)
+    for row, (table, name) in zip(counts, job.columns, strict=True):
+        features, halved = _samples(work)[table]
+        if name in features.categories:
+            buckets = buckets_of(features.categories[name])
+            row[:] = np.bincount(buckets + 1, 2 - halved, BUCKETS + 1)[1:]
+    return Outcome({COUNTS: counts})
+
+
+def encode(work: Workspace, job: m.Encode, kept: Kept) -> Outcome:
+    work.store.put("encoding", job.encoding)
+    work.store.forget("raw-tally", "raw-samples", "raw-times")
+    return Outcome()
+
+
+def _values(work: Workspace, column: m.Column) -> tuple[Floats, NDArray[np.bool_]]:
+    features, halved = _samples(work)[column[0]]
+    return features.numbers.get(column[1], np.full(features.rows, np.nan)), halved
+
+
+def _samples(work: Workspace) -> dict[str, Sample]:
+    """The rows that the encoding is fitted on: never a validation or test row."""
+
+    def build() -> dict[str, Sample]:
+        ledger, rows = work.ledger, np.flatnonzero(work.split == TRAIN)
+        nodes, edges = rows, np.flatnonzero(work.transfers(TRAIN))
+        if ledger.labelled == "edges":
+            nodes, edges = np.unique(work.ends(rows)), rows
+            nodes = nodes[nodes < ledger.owned]
+            nodes = nodes[work.boundary.born[nodes] == TRAIN]
+        return {
+            "nodes": (work.node_features(TRAIN)[nodes], np.zeros(len(nodes), bool)),
+            "edges": (work.edge_features()[edges], held_twice(ledger, work.frame.members)[edges]),
+            "context": (work.context_features()[rows], work.halved[rows]),
+        }
+
+    return work.store.cached("raw-samples", build)

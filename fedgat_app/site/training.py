@@ -1,0 +1,96 @@
+"""The jobs of a round: evaluate the federation's model, then train it or give its gradient."""
+
+import math
+
+import numpy as np
+import torch
+
+from fedgat_app.data.ledger import TRAIN, VALIDATION
+from fedgat_app.data.metrics import mean_pr_auc
+from fedgat_app.hashing import seed_of
+from fedgat_app.models.graph import Index
+from fedgat_app.models.optimiser import Adam
+from fedgat_app.protocol.messages import Round, Step
+from fedgat_app.protocol.progress import Figures
+from fedgat_app.site.job import Exchanging, Kept, Outcome
+from fedgat_app.site.learner import Learner
+from fedgat_app.site.lockstep import Stale
+from fedgat_app.site.workspace import Workspace
+
+
+def run_round(work: Workspace, job: Round, kept: Kept) -> Exchanging[Outcome]:
+    config = work.config
+    learner = Learner.of(work, kept.get("weights", job.weights))
+    stale = yield from learner.refresh(TRAIN)
+    figures = Figures()
+    if job.number > 1:
+        figures = yield from _evaluate(learner, stale)
+    sums = {"figures": figures.weighted(job.share)}
+
+    if config.strategy == "local" and job.number > 1:
+        best = kept.get("best")
+        if best is None or figures.merit() > tuple(best["merit"]):
+            kept["best"] = {"merit": figures.merit(), "weights": kept["weights"]}
+    if config.strategy == "sync" and config.exchange == "stale" and stale:
+        kept["given"] = stale.given
+    if job.train:
+        yield from _train(learner, job.number, stale, kept)
+        trained = learner.weights.cpu().numpy().copy()
+        if config.strategy == "local":
+            kept["weights"] = trained
+        else:
+            sums["update"] = job.share * (trained.astype(np.float64) - job.weights)
+    return Outcome(sums)
+
+
+def run_step(work: Workspace, job: Step, kept: Kept) -> Exchanging[Outcome]:
+    learner, stale = Learner.of(work, job.weights), None
+    if "given" in kept:
+        stale = Stale(work.border(TRAIN), kept["given"], len(work.graph(TRAIN).x))
+    rows = _shuffled(work, job.round, job.epoch)[job.step :: job.steps]
+    seed = _seed(work, job.round, job.epoch, job.step)
+    yield from learner.compute_gradient(rows, job.divisor, seed, stale)
+    return Outcome({"gradient": learner.gradient.cpu().numpy()})
+
+
+def _evaluate(learner: Learner, stale: Stale | None) -> Exchanging[Figures]:
+    work, losses = learner.work, []
+    for split in (TRAIN, VALIDATION):
+        if work.frame.periods.view(split) != work.frame.periods.view(TRAIN):
+            stale = yield from learner.refresh(split)
+        rows = work.labelled(split)
+        logits = learner.logits(split, rows, stale, keep=str(split))
+        total = float(learner.loss(torch.from_numpy(logits).double(), rows))
+        losses.append(total / work.label_weights(rows).sum() if len(rows) else None)
+    return Figures(*losses, mean_pr_auc(work.labels[rows], logits))
+
+
+def _train(learner: Learner, number: int, stale: Stale | None, kept: Kept) -> Exchanging[None]:
+    work, config = learner.work, learner.config
+    adam = Adam.resume(config, learner.weights, kept.get("adam"))
+    received = learner.weights.clone()
+    for epoch in range(config.local_epochs):
+        rows = _shuffled(work, number, epoch)
+        # A full batch is a step even with no labels: partners wait for the site's embeddings.
+        steps = math.ceil(len(rows) / config.batch_size) if config.batch_size else 1
+        for step in range(steps):
+            batch = rows[step::steps]
+            divisor = work.label_weights(batch).sum() or 1.0
+            seed = _seed(work, number, epoch, step)
+            yield from learner.compute_gradient(batch, divisor, seed, stale)
+            if config.strategy == "fedprox":
+                learner.gradient.add_(learner.weights - received, alpha=config.proximal_mu)
+            if len(batch) or learner.gradient.any():  # Adam would blow weight decay up to a step
+                adam.step(learner.weights, learner.gradient, number)
+    kept["adam"] = adam.saved()
+
+
+def _shuffled(work: Workspace, number: int, epoch: int) -> Index:
+    rows = work.labelled(TRAIN)
+    if not work.config.batch_size:
+        return rows
+    return np.random.default_rng(_seed(work, number, epoch)).permutation(rows)
+
+
+def _seed(work: Workspace, *place: int) -> int:
+    return seed_of(work.config.seed, work.ledger.name, *place)

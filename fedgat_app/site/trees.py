@@ -1,0 +1,72 @@
+"""The site's own gradient-boosted trees, which never leave it."""
+
+import json
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from fedgat_app.models.graph import Matrix
+
+PARAMETERS = {
+    "objective": "binary:logistic",
+    "eta": 0.06,
+    "max_depth": 6,
+    "min_child_weight": 0.5,
+    "subsample": 0.8,
+    "colsample_bynode": 0.3,
+    "max_bin": 128,
+    "max_cat_to_onehot": 256,  # a split on a set of rare categories overfits a few hundred cases
+}
+MOST_TREES, PATIENCE, TREES_WITHOUT_VALIDATION = 600, 40, 100
+
+
+def fit_trees(
+    train: tuple[Matrix, Matrix],
+    validation: tuple[Matrix, Matrix],
+    is_category: list[bool],
+    *,
+    seed: int,
+    threads: int,
+    **overrides: Any,
+) -> xgboost.Booster | None:
+    """For one label, from (columns, labels). None without a training row of each class."""
+
+    def known(x: Matrix, y: Matrix) -> xgboost.DMatrix:
+        rows, types = ~np.isnan(y), ["c" if category else "q" for category in is_category]
+        return xgboost.DMatrix(
+            x[rows], y[rows], feature_types=types, enable_categorical=True, nthread=threads
+        )
+
+    if not (has_both_classes(train[1]) and is_category):
+        return None
+    parameters = PARAMETERS | overrides | {"seed": seed % 2**31, "nthread": threads}
+    if not has_both_classes(validation[1]):
+        return xgboost.train(parameters, known(*train), TREES_WITHOUT_VALIDATION)
+    trees = xgboost.train(
+        parameters,
+        known(*train),
+        MOST_TREES,
+        evals=[(known(*validation), "validation")],
+        early_stopping_rounds=PATIENCE,
+        verbose_eval=False,
+    )
+    return trees[: trees.best_iteration + 1]
+
+
+def has_both_classes(labels: Matrix) -> bool:
+    return bool((labels == 0).any() and (labels == 1).any())
+
+
+def tree_logits(trees: xgboost.Booster, x: Matrix) -> Matrix:
+    if not len(x):
+        return np.empty(0, np.float32)
+    return trees.inplace_predict(x, predict_type="margin")
+
+
+def trees_to_json(trees: xgboost.Booster) -> Any:
+    return json.loads(trees.save_raw("json"))
+
+
+def trees_from_json(document: Any, threads: int) -> xgboost.Booster:
+    return xgboost.Booster({"nthread": threads}, model_file=bytearray(json.dumps(document), "utf8"))

@@ -1,0 +1,201 @@
+"""One site's data during a run: its ledger, and each period's graph, prepared on first use."""
+
+import hashlib
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgat_app.config import Config
+from fedgat_app.data import events as ev
+from fedgat_app.data.activity import activity
+from fedgat_app.data.encoding import Encoding, Features
+from fedgat_app.data.features import context_features, named_features
+from fedgat_app.data.ledger import NO_ONE, TEST, TRAIN, VALIDATION, Ledger
+from fedgat_app.data.reader import read_ledger
+from fedgat_app.data.splits import held_twice, split_rows
+from fedgat_app.models.graph import Graph, Index, Matrix
+from fedgat_app.protocol.messages import Agree, Frame
+from fedgat_app.site.boundary import Border, Boundary, transfer_periods
+from fedgat_app.site.store import Store
+
+
+class Workspace:
+    """`folder` is only read. `home` holds the site's model, and `out` what a job writes."""
+
+    def __init__(self, folder: Path, home: Path, out: Path, store: Store, threads: int) -> None:
+        self.folder, self.home, self.out = folder, home, out
+        self.store, self.threads = store, threads
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.store.get("ledger", lambda: read_ledger(self.folder))
+
+    @property
+    def agreed(self) -> Agree:
+        return self.store.get("agreed")
+
+    @property
+    def frame(self) -> Frame:
+        return self.agreed.frame
+
+    @property
+    def config(self) -> Config:
+        return self.frame.config
+
+    @property
+    def boundary(self) -> Boundary:
+        return self.store.get("boundary")
+
+    @property
+    def encoding(self) -> Encoding:
+        return self.store.get("encoding")
+
+    def secret(self) -> bytes:
+        """The key behind the site's sketch vectors. From the seed, so that simulations repeat."""
+        return hashlib.sha256(f"{self.config.seed} {self.ledger.name}".encode()).digest()
+
+    @cached_property
+    def split(self) -> NDArray[np.int8]:
+        config = self.config
+        return split_rows(self.ledger, self.frame.periods, config.validation_share, config.seed)
+
+    @cached_property
+    def labels(self) -> Matrix:
+        """[rows, labels], in the federation's order of labels."""
+        names, labels = [n.casefold() for n in self.ledger.label_names], self.ledger.rows.labels
+        assert labels is not None
+        if len(names) == 1:
+            return np.asarray(labels)
+        return labels[:, [names.index(name.casefold()) for name in self.frame.labels]]
+
+    @cached_property
+    def halved(self) -> NDArray[np.bool_]:
+        """The scored rows that weigh a half, because another member trains on them too."""
+        if self.ledger.labelled == "nodes":
+            return np.zeros(len(self.ledger.nodes), bool)
+        return held_twice(self.ledger, self.frame.members)
+
+    def labelled(self, split: int) -> Index:
+        return self.store.cached(
+            f"labelled-{split}",
+            lambda: np.flatnonzero((self.split == split) & ~np.isnan(self.labels).all(axis=1)),
+        )
+
+    def label_weights(self, rows: Index) -> Matrix:
+        """[rows, labels]: each label's weight in the loss, which sums to 1 for a full row."""
+        weight = np.where(self.halved[rows], 0.5, 1.0)[:, None] / self.labels.shape[1]
+        return ~np.isnan(self.labels[rows]) * weight
+
+    def ends(self, rows: Index) -> Index:
+        """[1 or 2, rows]: the nodes that a row is scored from."""
+        ledger = self.ledger
+        if ledger.labelled == "nodes":
+            return rows[None]
+        return np.stack([ledger.source[rows], ledger.target[rows]]) % (len(ledger.nodes) + 1)
+
+    def border(self, period: int) -> Border:
+        period = self.frame.periods.view(period)
+        return self.store.cached(f"border-{period}", lambda: self.boundary.border(period))
+
+    def transfers(self, period: int) -> NDArray[np.bool_]:
+        """The transfers that exist at the end of a period."""
+        return transfer_periods(self.ledger, self.frame.periods, self.boundary.born) <= period
+
+    def all_events(self, config: Config) -> ev.Events:
+        def build() -> ev.Events:
+            ledger, nodes = self.ledger, self.ledger.nodes
+            time = np.full(len(nodes), np.nan) if nodes.time is None else nodes.time
+            transfers = ev.transfer_events(
+                ledger.source,
+                ledger.target,
+                time=ledger.edges.time,
+                amount=ledger.amount,
+                node_time=time,
+                by_depth=not config.shares_embeddings,
+            )
+            links = ev.link_events(ledger.links.values(), time, nodes.keys)
+            return ev.merged(transfers, links, nodes.keys)
+
+        return self.store.get("events", build)
+
+    def events(self, period: int) -> ev.Events:
+        events = self.all_events(self.config)
+        if self.frame.periods.view(period) == TEST:
+            return events
+        exists = np.append(self.transfers(period), False)[events.edge]
+        return events[
+            exists | ((events.edge == NO_ONE) & (self.boundary.born[events.node] <= period))
+        ]
+
+    def activity(self, events: ev.Events, count: int) -> dict[str, ev.Floats]:
+        ledger = self.ledger
+        if not (self.frame.derive and len(ledger.edges)):
+            return {}
+        amounts, times = ledger.amount is not None, ledger.edges.time is not None
+        return activity(events, count, amounts=amounts, times=times)
+
+    def node_features(self, period: int) -> Features:
+        period = self.frame.periods.view(period)
+        ledger, count = self.ledger, len(self.ledger.nodes)
+
+        def derive() -> dict[str, ev.Floats]:
+            derived = self.activity(self.events(period), count)
+            if derived:
+                derived["[held at this site]"] = np.where(
+                    np.arange(count) < ledger.owned, 1, np.nan
+                )
+            blocks: list[dict[str, Matrix]] = [
+                self.store.get(f"sketch-{period}-{block}")
+                for block in range(self.frame.sketch_blocks)
+            ]
+            for name in blocks[0] if blocks else ():
+                derived[name] = np.full(count, np.nan)
+                derived[name][: ledger.owned] = np.mean([block[name] for block in blocks], axis=0)
+            return derived
+
+        features = named_features(ledger, ledger.nodes, self.config)
+        features.numbers |= self.store.get(f"raw-derived-{period}", derive)
+        return features
+
+    def edge_features(self) -> Features:
+        return named_features(self.ledger, self.ledger.edges, self.config)
+
+    def context_features(self) -> Features:
+        ledger, since = self.ledger, self.agreed.since
+        if not self.frame.derive:
+            return Features(len(ledger.rows))
+        if since is not None and ledger.rows.time is not None:
+            usable = ledger.rows.time < since
+        else:  # in a split that ignores time, a validation row can precede a training row
+            last = VALIDATION if self.frame.periods.by_time else TRAIN
+            usable = (self.split >= TRAIN) & (self.split <= last)
+        return self.store.get("raw-context", lambda: context_features(ledger, self.config, usable))
+
+    def graph(self, period: int) -> Graph:
+        period = self.frame.periods.view(period)
+        return self.store.get(f"graph-{period}", lambda: self._build_graph(period))
+
+    def _build_graph(self, period: int) -> Graph:
+        periods, coding = self.frame.periods, self.encoding.nodes
+        x = coding.encode(self.node_features(period))
+        x[:-1][self.boundary.born > period] = coding.blank
+        return ev.graph_of(
+            self.events(period),
+            x,
+            self.store.get("edge-x", lambda: self.encoding.edges.encode(self.edge_features())),
+            np.append(self.ledger.nodes.keys, np.uint64(0)),
+            end=periods.ends[period],
+            window=periods.window,
+            decay=self.config.time_decay,
+        )
+
+    def row_x(self, period: int, rows: Index) -> Matrix:
+        """The scored rows' own columns, then their context."""
+        graph = self.graph(period)
+        own = graph.x if self.ledger.labelled == "nodes" else graph.edge_x
+        context = self.store.get(
+            "context-x", lambda: self.encoding.context.encode(self.context_features())
+        )
+        return np.concatenate([own.take(rows, axis=0), context.take(rows, axis=0)], axis=1)
