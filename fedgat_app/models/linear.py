@@ -22,6 +22,8 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x Wᵀ + b, outside autograd."""
     if _suits_onednn(x, weight):
+        if not weight.T.is_contiguous():  # a slice of columns would take a kernel 500 times slower
+            weight = weight.contiguous()
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     return F.linear(x, weight, bias)
 
