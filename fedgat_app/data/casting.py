@@ -11,9 +11,17 @@ DATE_ORDERS = ("day-first", "month-first", "year-first")
 # Splits a date from its time of day. Both Python and Arrow (RE2) read it.
 DAY_AND_CLOCK = r"(?s)^(?P<day>.*?)(?:(?:[Tt_:]|[\s,]+(?:at )?)(?P<clock>\d\d?:\d\d.*))?$"
 
-_MONTHS = (
-    "january february march april may june july august september october november december"
-).split()
+_MONTHS: tuple[str, ...] = (
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+)
+_MONTHS += ("september", "october", "november", "december")
 _WEEKDAY = re.compile(r"^(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?\b")
 _CLOCK = re.compile(
     r"(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*(?:([ap])\.?m\.?)?"

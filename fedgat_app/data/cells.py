@@ -1,5 +1,7 @@
 """Columns of text as labels, splits, ids and categories."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +16,7 @@ from fedgat_app.errors import FedGATError
 MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-", "–", "—")
 YES_OR_NO = dict.fromkeys(("1", "true", "t", "yes", "y"), 1.0)
 YES_OR_NO |= dict.fromkeys(("0", "false", "f", "no", "n"), 0.0)
-SPLIT_WORDS = dict.fromkeys(("train", "training"), TRAIN) | dict.fromkeys(("test", "testing"), TEST)
+SPLIT_WORDS = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST}
 SPLIT_WORDS |= dict.fromkeys(("validation", "validate", "valid", "val", "dev"), VALIDATION)
 
 
@@ -29,7 +31,7 @@ def read_label(sheet: Sheet, column: str) -> NDArray[np.float32]:
 
 
 def read_split(sheet: Sheet, column: str) -> NDArray[np.int8]:
-    words: dict[str, float] = dict.fromkeys(MISSING, NO_ONE) | SPLIT_WORDS
+    words = dict.fromkeys(MISSING, NO_ONE) | SPLIT_WORDS
     problem = "is not train, validation, test or empty."
     return _look_up(sheet, column, words, NO_ONE, problem).astype(np.int8)
 
@@ -67,13 +69,14 @@ def read_link(sheet: Sheet, columns: list[str]) -> NDArray[np.int64]:
 
 
 def _plain(values: pa.Array) -> pa.Array:
-    """Values without differences that come from the program that saved them: case, and 7.0."""
-    lower = pc.utf8_lower(pc.utf8_normalize(values, "NFC"))
+    """Values without differences that come from typing or saving: case, spaces, 7.0."""
+    lower = pc.utf8_lower(pc.utf8_normalize(values, "NFKC"))
+    lower = pc.replace_substring_regex(lower, r"\s+", " ")
     return pc.replace_substring_regex(lower, r"^(-?\d+)[.,]0{1,2}$", r"\1")
 
 
 def _look_up(
-    sheet: Sheet, column: str, words: dict[str, float], blank: float, problem: str
+    sheet: Sheet, column: str, words: Mapping[str, float], blank: float, problem: str
 ) -> NDArray[np.float64]:
     codes, written = distinct(as_text(sheet.cells[column]))
     plain = pc.replace_substring_regex(pc.utf8_lower(written), r"^([01])[.,]0+$", r"\1")

@@ -50,12 +50,11 @@ def read_columns(
         "links": [column for link in links.values() for column in link],
     } | {key: [column] for key, column in roles.items() if key != "label-time"}
     _refuse_misuse(sheet, roles, labels, inputs)
-    for column in dict.fromkeys(column for named in inputs.values() for column in named):
-        if (
-            f"{fold(column)}.1" in sheet.names
-            and sheet.names[f"{fold(column)}.1"] not in roles.values()
-        ):
-            notes.append(f"Of the columns {column!r} and '{column}.1', {column!r} is the first.")
+    used = {column for named in inputs.values() for column in named}
+    for column in sorted(used):
+        twin = sheet.names.get(f"{fold(column)}.1")
+        if twin and twin not in used:
+            notes.append(f"{column!r} is the first column of that name; the second is {twin!r}.")
     if labels and not len(sheet):
         raise FedGATError(f"{sheet.title} has no rows.")
 
@@ -125,8 +124,9 @@ def _refuse_misuse(
             # Labels that are known at once have the row's own time as their `label-time`.
             reveals = column == roles.get("label-time") != roles.get("time")
             if column in labels or reveals:
+                role = "label-time" if reveals else "label"
                 raise FedGATError(
-                    f"{sheet.title}: column {column!r} is the `{'label-time' if reveals else 'label'}`, "
+                    f"{sheet.title}: column {column!r} is the `{role}`, "
                     f"so it cannot be in `{key}` too: that would give the answer away."
                 )
     if "source" in roles and roles["source"] == roles["target"]:

@@ -11,14 +11,14 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from fedgat_app.data.files import check_shape, is_pattern, matches, read_bytes
+from fedgat_app.data.files import check_shape, read_bytes
 from fedgat_app.data.spec import FileSpec
 from fedgat_app.data.text import fold, tidy, unique_names
 from fedgat_app.errors import FedGATError
@@ -26,7 +26,7 @@ from fedgat_app.errors import FedGATError
 DELIMITERS = ",;\t|"
 HEADER_WITHIN_LINES = 50
 MAX_LINE_BYTES = 2**22  # also the block that Arrow parses at a time
-TOTAL = re.compile(r"(grand |sub-?)?totals?\b.*|sum:?", re.IGNORECASE)
+TOTAL = re.compile(r"(grand |sub-?)?totals?( ?:| \(.*\)| for .*)?|sum:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -77,14 +77,16 @@ def read_csv(
     text = _as_utf8(content, path, form.encoding)
     layout = _find_layout(text, path, form.header, wanted)
     file = CsvFile(path, form.encoding, layout)
-    check_shape(
-        max(text.count(b"\n"), text.count(b"\r")) - layout.lines, len(layout.header), str(path)
-    )
+    lines = text.count(b"\n") or text.count(b"\r")
+    check_shape(lines - layout.lines, len(layout.header), str(path))
     if layout.above:
         notes.append(f"{path.name}: skipped {layout.above} line(s) above the header.")
     cells = _parse(text, file)
     if b'"' in text:
         _check_quotes(cells, text, file, notes)
+        if f'{layout.delimiter} "'.encode() in text:  # Arrow keeps quotes that follow a space
+            bare = [pc.replace_substring_regex(each, r'^ +"(.*)" *$', r"\1") for each in cells]
+            cells = pa.table(bare, cells.column_names)
     cells = _drop_blank_rows(pa.table([tidy(column) for column in cells], cells.column_names))
     _refuse_furniture(cells, file)
     return cells, file
@@ -112,44 +114,38 @@ def _as_utf8(content: bytearray, path: Path, encoding: str) -> bytes | bytearray
 
 
 def _find_layout(text: bytes | bytearray, path: Path, headed: bool, wanted: set[str]) -> Layout:
-    """Take the first of the lines that look most like a header, under any delimiter."""
-    lines = text[:MAX_LINE_BYTES].splitlines(keepends=True)
+    lines = bytes(text[:MAX_LINE_BYTES]).splitlines(keepends=True)
     filled = (number for number, line in enumerate(lines) if line.strip(b" \r\n,;\t|"))
     starts = list(islice(filled, HEADER_WITHIN_LINES if headed else 1))
     if not starts:
         raise FedGATError(f"{path} is empty.")
-    wildcards = [name for name in wanted if is_pattern(name) and re.search(r"\w", name)]
-    best: tuple[tuple[int, int], int, int, str, list[str]] | None = None
-    for start in starts:
-        for delimiter in DELIMITERS:
-            # A spreadsheet's header cell may hold a line break, so a header can span lines.
-            source = (line.decode(errors="replace") for line in lines[start : start + 20])
-            reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True)
-            try:
-                cells = next(reader)
-            except csv.Error:
-                continue
-            names = {fold(cell) for cell in cells} if len(cells) > 1 else {fold(cells[0])}
-            known = len(names & wanted) + sum(
-                any(matches(name, wildcard) for name in names)
-                for wildcard in (wildcards if len(cells) > 1 and names & wanted else ())
-            )
-            rank = (known, sum(map(_is_word, cells))) if headed else (0, len(cells))
-            if best is None or rank > best[0]:
-                best = rank, start, start + reader.line_num, delimiter, cells
+    best, best_words = None, -1
+    best_known: set[str] = set()
+    for (above, start), delimiter in product(enumerate(starts), DELIMITERS):
+        # A spreadsheet's header cell may hold a line break, so a header can span lines.
+        source = (line.decode(errors="replace") for line in lines[start : start + 20])
+        reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True)
+        try:
+            cells = next(reader)
+        except csv.Error:
+            continue
+        known = {fold(cell) for cell in cells} & wanted if headed else set()
+        words = sum(map(_is_word, cells)) if headed else len(cells)
+        # A title may hold a column's name, and so may a row, so a count of names is not enough.
+        if known > best_known or (words > best_words and (known or not best_known)):
+            end = start + reader.line_num if headed else start
+            header = cells if headed else [""] * len(cells)
+            best = Layout(delimiter, header, above, end, sum(map(len, lines[:end])))
+            best_known, best_words = known, words
     if best is None:
         raise FedGATError(f"{path} does not look like a CSV file: its first line is too long.")
-    (known, words), start, end, delimiter, cells = best
-    if not headed:
-        names_given = [f"column{number}" for number in range(1, len(cells) + 1)]
-        return Layout(delimiter, names_given, 0, start, sum(map(len, lines[:start])))
-    if not known and 2 * words < len(cells):
+    if not best_known and 2 * best_words < len(best.header):
         raise FedGATError(
             f"{path} has no header in its first {HEADER_WITHIN_LINES} lines. If it has none at "
             f'all, add [files."{path.name}"] with header = false to site.toml; its columns are '
             "then column1, column2 and so on."
         )
-    return Layout(delimiter, cells, starts.index(start), end, sum(map(len, lines[:end])))
+    return best
 
 
 def _is_word(cell: str) -> bool:
@@ -230,9 +226,8 @@ def _refuse_furniture(cells: pa.Table, file: CsvFile) -> None:
         return
     last = [column[-1].as_py() for column in cells]
     if None in last and TOTAL.fullmatch(next(cell for cell in last if cell)):
-        if last[0] or 2 * last.count(None) >= len(last):
-            line = file.line_of(cells.num_rows - 1)
-            raise FedGATError(f"{file.path}, line {line}: this is a line of totals. Delete it.")
+        line = file.line_of(cells.num_rows - 1)
+        raise FedGATError(f"{file.path}, line {line}: this is a line of totals. Delete it.")
     repeats = None
     for name, column in zip(file.layout.header, cells, strict=True):
         if name.strip():
@@ -240,5 +235,7 @@ def _refuse_furniture(cells: pa.Table, file: CsvFile) -> None:
             repeats = same if repeats is None else pc.and_(repeats, same)
             if not pc.any(repeats).as_py():
                 return
+    if repeats is None:  # the file has no header
+        return
     line = file.line_of(pc.index(repeats, True).as_py())
     raise FedGATError(f"{file.path}, line {line}: the header is repeated here. Delete the line.")

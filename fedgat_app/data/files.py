@@ -25,9 +25,9 @@ def matches(name: str, pattern: str) -> bool:
     return fnmatchcase(name.casefold(), pattern.casefold().replace("[", "[[]"))
 
 
-def natural_order(name: str) -> tuple[list[str], str]:
+def natural_order(name: str) -> tuple[str, str]:
     """A sort key that puts V2 before V10."""
-    return [part.zfill(20) for part in re.split(r"(\d+)", name.casefold())], name
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold()), name
 
 
 def find_files(folder: Path, pattern: str) -> list[Path]:

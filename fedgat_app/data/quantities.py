@@ -7,6 +7,7 @@ which convention its author uses; failing that, the user is asked to name it.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -20,9 +21,9 @@ from fedgat_app.data.casting import (
     pattern_seconds,
 )
 from fedgat_app.data.cells import MISSING, YES_OR_NO
-from fedgat_app.data.sheet import Part, Sheet
+from fedgat_app.data.sheet import Sheet
 from fedgat_app.data.spec import TableSpec
-from fedgat_app.data.text import as_text, distinct, spread
+from fedgat_app.data.text import as_text, distinct, raw_bytes, spread
 
 Floats = NDArray[np.float64]
 # A column under each convention: NaN where a cell is blank, MISFIT where it does not fit.
@@ -32,6 +33,7 @@ LARGEST = 1e30  # the models compute in float32
 
 CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|CNY|SEK|NOK|DKK|PLN)"
 GAP = r"[ \x{a0}\x{2009}\x{202f}]"
+NUMBER_LIKE = r"^[-+]?(\d*[.,]?\d*([eE][-+]?\d+)?|\d{1,3}([.,' ]\d{3})+([.,]\d+)?)$"
 COMPACT_DATE = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
 COMPACT_TIME = COMPACT_DATE + r"[T ]?([01]\d|2[0-3])([0-5]\d)([0-5]\d)(Z?)$"
 
@@ -41,16 +43,16 @@ class _Question:
     """What differs between reading numbers and reading dates."""
 
     key: str
-    readings: Callable[[pa.ChunkedArray, Part | None], Readings]
+    readings: Callable[[pa.ChunkedArray], Readings]
     misfit: str
 
 
 def read_numbers(sheet: Sheet, columns: list[str], table: TableSpec) -> dict[str, Floats]:
-    def readings(cells: pa.ChunkedArray, part: Part | None) -> Readings:
-        # Where semicolons part the cells, 1.234 may well be a thousand and more.
-        semicolons = bool(part and part.csv and part.csv.layout.delimiter == ";")
-        return _number_readings(cells, table.decimal, semicolons)
-
+    # Beside semicolons, or numbers with commas, 1.234 may well be a thousand and more.
+    commas = sheet.semicolons or any(
+        (data == ord(",")).any() for column in columns for data in raw_bytes(sheet.cells[column])
+    )
+    readings = partial(_number_readings, marks=table.decimal or (".," if commas else "."))
     under = f' with decimal = "{table.decimal}"' if table.decimal else ""
     misfit = f"is not a finite number{under}. Mend the cell, or empty it if it is not known."
     return _settle(sheet, columns, _Question("decimal", readings, misfit))
@@ -65,7 +67,7 @@ def read_dates(sheet: Sheet, columns: list[str], table: TableSpec) -> dict[str, 
         'in site.toml, as in date-format = "%d.%m.%Y %H.%M".'
     )
     question = _Question(
-        "date-format", lambda cells, _: _date_readings(as_text(cells), table.date_format), misfit
+        "date-format", lambda cells: _date_readings(as_text(cells), table.date_format), misfit
     )
     return _settle(sheet, columns, question)
 
@@ -79,9 +81,7 @@ def holds_dates(cells: pa.ChunkedArray, table: TableSpec, has_unit: bool) -> boo
         return None
     if table.date_format and "%" in table.date_format:
         return True
-    numeric = pc.match_substring_regex(
-        sample, r"^[-+]?(\d*[.,]?\d*([eE][-+]?\d+)?|\d{1,3}([.,' ]\d{3})+([.,]\d+)?)$"
-    )
+    numeric = pc.match_substring_regex(sample, NUMBER_LIKE)
     if pc.mean(numeric).as_py() < 0.5:
         return True
     compact = f"{COMPACT_DATE}$|{COMPACT_TIME}"  # 20260331 is a date, unless a unit says otherwise
@@ -95,18 +95,18 @@ def _settle(sheet: Sheet, columns: list[str], question: _Question) -> dict[str, 
     for column, result in results.items():
         # A query's columns may come from files with different authors.
         author = column if sheet.from_query else ""
-        for start, stop, part in sheet.spans():
-            readings = question.readings(sheet.cells[column][start:stop], part)
+        for rows in sheet.spans():
+            readings = question.readings(sheet.cells[column][rows])
             fitting = {name: each for name, each in readings.items() if not np.isinf(each).any()}
             if not fitting:
                 row, problem = _blame(readings, question)
-                raise sheet.error(start + row, column, problem)
+                raise sheet.error(rows.start + row, column, problem)
             first, *others = fitting.values()
-            result[start:stop] = first
+            result[rows] = first
             differs = [np.nan_to_num(first) != np.nan_to_num(other) for other in others]
             if np.any(differs):
-                row = start + int(np.argmax(np.any(differs, axis=0)))
-                unsettled.append((column, author, slice(start, stop), row, fitting))
+                row = rows.start + int(np.argmax(np.any(differs, axis=0)))
+                unsettled.append((column, author, rows, row, fitting))
             elif len(fitting) == 1 < len(readings):
                 shown.setdefault(author, set()).update(fitting)
     for column, author, rows, row, fitting in unsettled:
@@ -140,10 +140,10 @@ def _floats(cells: pa.Array | pa.ChunkedArray) -> Floats:
     return np.where(np.abs(values) > LARGEST, MISFIT, values + 0.0)  # adding turns -0 into 0
 
 
-def _number_readings(cells: pa.ChunkedArray, decimal: str | None, semicolons: bool) -> Readings:
+def _number_readings(cells: pa.ChunkedArray, marks: str) -> Readings:
     if cells.type != pa.string():
         return {".": _floats(cells)}
-    if decimal == "." or not (decimal or semicolons):
+    if marks == ".":
         try:
             return {".": _floats(cells)}
         except pa.ArrowInvalid:
@@ -156,13 +156,11 @@ def _number_readings(cells: pa.ChunkedArray, decimal: str | None, semicolons: bo
             ".": spread(_floats(pa.array(list(YES_OR_NO.values())).take(answers)), codes, np.nan)
         }
     text = _bare_number(text)
-    if not (decimal or semicolons or pc.any(pc.match_substring(text, ",")).as_py()):
-        decimal = "."
-    return {mark: spread(_under_mark(text, mark), codes, np.nan) for mark in decimal or ".,"}
+    return {mark: spread(_under_mark(text, mark), codes, np.nan) for mark in marks}
 
 
 def _bare_number(text: pa.Array) -> pa.Array:
-    """Numbers without their currency, and with a plain minus for the ways that accounts show one."""
+    """Numbers without their currency, and with (5), 5- and the like as -5."""
     if not pc.any(pc.match_substring_regex(text, r"[^\d.,-]|-$")).as_py():
         return text
     for pattern, replacement in (

@@ -4,6 +4,7 @@ import copy
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -13,7 +14,7 @@ import pyarrow as pa
 
 from fedgat_app.data.files import check_shape, check_size, find_files
 from fedgat_app.data.sheet import Folder, Sheet, as_cells
-from fedgat_app.data.text import fold
+from fedgat_app.data.text import fold, sql_text
 from fedgat_app.errors import FedGATError
 
 ROW = "__row__"  # carries a file's row number through the query
@@ -50,8 +51,9 @@ def run_query(query: str, folder: Folder, wanted: set[str], title: str) -> Sheet
             _confine(connection, _resolve_readers(connection, tree, folder, title))
             sheet = _in_file_order(connection, tree, sheets, folder, title)
             if sheet is None:
-                sheet = Sheet(title, as_cells(_fetch(connection, tree, title)), [], from_query=True)
-            return sheet
+                sheet = Sheet(title, as_cells(_fetch(connection, tree, title)), [])
+            semicolons = any(each.semicolons for each in sheets.values())
+            return replace(sheet, from_query=True, semicolons=semicolons)
     except (duckdb.Error, OSError, RecursionError) as error:
         # DuckDB's last paragraph quotes the rewritten query, which the user never saw.
         reason = " ".join(re.split(r"\n\s*LINE \d+:", str(error))[0].split())[:500]
@@ -133,12 +135,14 @@ def _resolve_readers(
                 "files in its own folder. Name a file in quotes, as in from 'transfers.csv'."
             )
         names = [node["literal"].get("text", "") for node in _walk(arguments[0], "VALUE_CONSTANT")]
+        if arguments[0]["expression"].get("function_name", "list_value") != "list_value":
+            raise FedGATError(f"{title} must give {function}() plain file names in quotes.")
         paths = [path for name in names for path in find_files(folder.path, name)]
         for path in paths:
             folder.load(path)
         found = [str(path.absolute()) for path in paths]
         allowed += found
-        listed = ", ".join("'" + name.replace("'", "''") + "'" for name in found)
+        listed = ", ".join(map(sql_text, found))
         model = _parse(connection, f"from read_csv([{listed}], all_varchar = true)")
         arguments[0], text_cells = model["from_table"]["function"]["arguments"]
         if function in CSV_READERS:
@@ -229,9 +233,7 @@ def _in_file_order(
                 f"The query leaves out {len(source) - kept:,} of the {len(source):,} rows "
                 f"of {file['table_name']}."
             )
-    return Sheet(
-        title, as_cells(result), source.parts if source is not None else [], origin, from_query=True
-    )
+    return Sheet(title, as_cells(result), source.parts if source is not None else [], origin)
 
 
 def _fetch(connection: duckdb.DuckDBPyConnection, tree: Node, title: str) -> pa.Table:

@@ -18,8 +18,11 @@ from fedgat_app.data.spec import SiteSpec, load_spec
 from fedgat_app.data.tables import read_sheet
 from fedgat_app.data.text import distinct, ranked, spread, stable_hashes
 from fedgat_app.errors import FedGATError
+from fedgat_app.hashing import scramble
 
 Index = NDArray[np.int64]
+MANGLED_ID = r"^\d+\.0$|^\d[.,]\d+[eE]\+\d+$"
+KEY_SEED = 0x9E3779B97F4A7C15
 NO_TEXT = pa.array([], pa.string())
 ABSENT = Columns(NO_TEXT, False, {}, {}, {}, {}, {}, {}, {}, None, None)
 
@@ -105,6 +108,9 @@ def _clock(
             notes.append("`time-unit` has no effect, since the times are dates.")
         return "date"
     if False in example:
+        times = np.concatenate([table.quantities.get("time", []) for table in (nodes, edges)])
+        if not spec.time_unit and len(times) and (np.abs(times - 45_000) < 10_000).all():
+            notes.append('The times look like a spreadsheet\'s day numbers: set time-unit = "1d".')
         return "seconds" if spec.time_unit else "order"
     return None
 
@@ -158,17 +164,14 @@ def _holders(name: str, edges: Columns) -> tuple[Index, list[str]]:
 
 
 def _transfer_keys(accounts: _Accounts, edges: Columns) -> NDArray[np.uint64]:
-    """Fold the ends, time and amount together with SplitMix64's finaliser. Never change this."""
+    """A hash of the ends, time and amount. Stored runs depend on it, so it must never change."""
     words = [spread(accounts.keys, end, 0) for end in (accounts.source, accounts.target)]
     for role in ("time", "amount"):
         values = edges.quantities.get(role, np.full(len(edges.ids), np.nan))
         words.append(np.where(np.isnan(values), np.inf, values).view(np.uint64))
     keys = np.zeros(len(edges.ids), np.uint64)
     for word in words:
-        keys = (keys ^ word) + np.uint64(0x9E3779B97F4A7C15)
-        keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        keys ^= keys >> np.uint64(31)
+        keys = scramble(keys ^ word, KEY_SEED)
     return keys
 
 
@@ -181,7 +184,8 @@ def _transfer_order(accounts: _Accounts, edges: Columns, keys: NDArray[np.uint64
     tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
     if len(tied):
         rows = order[tied]
-        content = [time, keys, accounts.source, accounts.target, *edges.numbers.values()]
+        content: list[NDArray] = [time, keys, accounts.source, accounts.target]
+        content += edges.numbers.values()
         content += [category.codes for category in edges.categories.values()]
         content += [] if edges.split is None else [edges.split]
         by_id = np.asarray(pc.rank(edges.ids.take(rows))) if edges.ids_given else rows
@@ -225,6 +229,12 @@ def _observations(spec: SiteSpec, accounts: _Accounts, edges: Columns) -> list[s
         notes.append(
             f"{len(unlisted):,} account(s) in [edges] have no row in [nodes], such as "
             f"{accounts.ids[unlisted[0]].as_py()!r}."
+        )
+    mangled = accounts.ids.filter(pc.match_substring_regex(accounts.ids, MANGLED_ID))
+    if len(mangled):
+        notes.append(
+            f"{len(mangled):,} id(s), such as {mangled[0].as_py()!r}, look as if a program saved "
+            "them as numbers. Ids are matched as text, so export them as text."
         )
     for role, values in edges.quantities.items():
         if role != "label-time" and (blanks := np.count_nonzero(np.isnan(values))):

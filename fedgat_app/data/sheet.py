@@ -1,8 +1,10 @@
 """A table of cells that remembers which file and line each row came from."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +38,7 @@ class Sheet:
     # For a query's result: each row's position among the rows of `parts`, in rising order.
     origin: NDArray[np.int64] | None = None
     from_query: bool = False
+    semicolons: bool = False  # whether they part the cells of any file behind it
 
     def __len__(self) -> int:
         return self.cells.num_rows
@@ -53,14 +56,12 @@ class Sheet:
             )
         return self.names[fold(name)]
 
-    def spans(self) -> list[tuple[int, int, Part | None]]:
-        """The first row of each file and the row past its last."""
-        if not self.parts:
-            return [(0, len(self), None)]
+    def spans(self) -> list[slice]:
+        """The rows of each file."""
         bounds = np.cumsum([0] + [part.rows for part in self.parts])
         if self.origin is not None:
             bounds = np.searchsorted(self.origin, bounds)
-        return list(zip(bounds[:-1].tolist(), bounds[1:].tolist(), self.parts, strict=True))
+        return [slice(*pair) for pair in pairwise(bounds.tolist())] or [slice(0, len(self))]
 
     def place(self, row: int) -> str:
         """Where the user finds a row."""
@@ -116,7 +117,9 @@ class Folder:
             ]
             if lacking:
                 self.notes.append(f"{part.path.name} lacks {', '.join(lacking)}: blank there.")
-        return Sheet(str(parts[0].path) if len(parts) == 1 else title, _stack(tables), parts)
+        semicolons = any(part.csv and part.csv.layout.delimiter == ";" for part in parts)
+        title = str(parts[0].path) if len(parts) == 1 else title
+        return Sheet(title, _stack(tables), parts, semicolons=semicolons)
 
     def load(self, path: Path) -> tuple[bytearray, str]:
         """A file's content and its digest, which goes on record."""
@@ -134,20 +137,17 @@ class Folder:
 
 
 def as_cells(table: pa.Table) -> pa.Table:
-    """Typed columns as a sheet's cells. Lists, structs and binary data have no text: left out."""
+    """Typed columns as a sheet's cells. Lists and structs have no text, and are left out."""
     columns = {}
     for name, column in zip(unique_names(table.column_names), table, strict=True):
-        if pa.types.is_floating(column.type):
-            # Text would hide that an id has lost digits, and make 1.234 ambiguous.
+        # Fractions stay numbers: text would hide an id's lost digits and make 1.234 ambiguous.
+        if column.type == pa.float64():
             columns[name] = column
-            continue
-        if pa.types.is_decimal(column.type) and column.type.scale > 0:
-            columns[name] = as_text(column).cast(pa.float64())
-            continue
-        try:
-            columns[name] = tidy(as_text(column))
-        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
-            continue
+        elif column.type == pa.float32() or getattr(column.type, "scale", 0) > 0:
+            columns[name] = as_text(column).cast(pa.float64())  # by text, so that 0.1 stays 0.1
+        else:
+            with suppress(pa.ArrowNotImplementedError, pa.ArrowInvalid):
+                columns[name] = tidy(as_text(column))
     return pa.table(columns)
 
 

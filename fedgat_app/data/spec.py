@@ -148,6 +148,12 @@ def find_sites(path: Path) -> dict[str, Path]:
     return dict(sorted(found.values()))
 
 
+def is_site_name(name: str) -> bool:
+    """Whether a name is safe as a file's name, on Windows too."""
+    device = re.fullmatch(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", name.lower())
+    return not device and bool(re.fullmatch(r"\w([\w .&-]{0,58}\w)?", name))
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or else lists some."""
     by_lower = {choice.lower(): choice for choice in choices}
@@ -164,10 +170,10 @@ class _Section:
         self.values, self.where = values, where
         for key in values:
             if known is not None and key not in known:
-                raise self.error(f"has an unknown key {key!r}. {suggestion(key, known)}")
+                raise self.error(f"{key!r} is not a known key. {suggestion(key, known)}")
 
     def error(self, message: str) -> FedGATError:
-        return FedGATError(f"{self.where} {message}".replace(": has an", " has an", 1))
+        return FedGATError(f"{self.where} {message}")
 
     def section(self, key: str, known: tuple[str, ...] | None) -> "_Section":
         values = self.values.get(key, {})
@@ -233,8 +239,7 @@ def _table(site: _Section, kind: Kind) -> TableSpec | None:
 
 def _name(site: _Section) -> str:
     name = site.text("name") or ""
-    device = re.fullmatch(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", name.lower())  # on Windows
-    if device or not re.fullmatch(r"\w([\w .&-]{0,58}\w)?", name):
+    if not is_site_name(name):
         raise site.error(
             f"`name` is {name!r}, but it must be usable as a file name: up to 60 letters and "
             'digits, with only spaces and . _ - & between them, as in name = "bank-a".'

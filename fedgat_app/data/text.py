@@ -32,15 +32,25 @@ def unique_names(header: list[str]) -> list[str]:
     return list(names.values())
 
 
+def sql_text(value: str) -> str:
+    """Text as an SQL constant."""
+    return "'" + value.replace("'", "''") + "'"
+
+
 def tidy(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Text without spaces around it, and null where nothing is left."""
-    buffers = (chunk.buffers()[2] for chunk in column.chunks)
     # As signed bytes, spaces and all that is not ASCII are at most 32. Most columns have neither.
-    if any(data and np.frombuffer(data, np.int8).min() <= 32 for data in buffers):
+    if any(data.min() <= 32 for data in raw_bytes(column)):
         column = pc.utf8_trim(column, SPACES)
     if pc.min(pc.binary_length(column)).as_py() == 0:
         column = pc.if_else(pc.equal(column, ""), None, column)
     return column
+
+
+def raw_bytes(column: pa.ChunkedArray) -> list[NDArray[np.int8]]:
+    """The buffers behind a text column: a quick way to rule out that any cell has some byte."""
+    buffers = (chunk.buffers()[2] for chunk in column.chunks if column.type == pa.string())
+    return [np.frombuffer(data, np.int8) for data in buffers if data]
 
 
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
