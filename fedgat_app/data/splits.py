@@ -103,12 +103,13 @@ def find_cuts(count: Counter, period: list[float], validation_share: float) -> l
     for _ in range(max(2, math.ceil(math.log(span, PARTS)))):
         low, high = narrow(rows_until, low, high, wanted, PARTS)
     # The rows of one timestamp stay together, on whichever side comes nearer the share.
-    sides = np.stack([low[0], high[0]], 1)
-    below = rows_until(sides.reshape(1, -1)).reshape(2, 2)
+    # A whole number goes first, to win where it divides the rows in the same way.
+    sides = np.stack([np.floor(low[0]), low[0], high[0]], 1)
+    below = rows_until(sides.reshape(1, -1)).reshape(sides.shape)
     choices = [
         (abs(below[0, i] - wanted[0, 0]) + abs(below[1, j] - wanted[0, 1]), i, j)
-        for i in (1, 0)
-        for j in (1, 0)
+        for i in range(3)
+        for j in range(3)
         if np.diff([0, below[0, i], below[1, j], total]).min() >= LEAST_SHARE * total
     ]
     if not choices:
