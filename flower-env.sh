@@ -35,10 +35,19 @@ END
 chmod +x "$FLWR_HOME/bin/flower-superlink"
 export PATH="$FLWR_HOME/bin:$PATH"
 
-# Stop this checkout's SuperLink, which `flwr run` leaves in the background.
-flower_stop() (
-    pid=$(cat "$FLWR_HOME/superlink.pid" 2>/dev/null) || exit 0
-    running() { ps -ww -o args= -p "$pid" | grep -qF "$FLWR_HOME/local-superlink"; }
-    if running; then kill "$pid"; fi
-    while running; do sleep 0.1; done
-)
+# End this checkout's SuperLink with all that it started: a plain kill leaves a run going.
+flower_stop() {
+    python3 - <<'END'
+import contextlib, os, pathlib, psutil
+
+home = pathlib.Path(os.environ["FLWR_HOME"])
+with contextlib.suppress(FileNotFoundError, psutil.Error):
+    superlink = psutil.Process(int((home / "superlink.pid").read_text()))
+    if any(str(home) in word for word in superlink.cmdline()):  # else its id has been reused
+        family = [superlink, *superlink.children(recursive=True)]
+        for process in family:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        psutil.wait_procs(family, timeout=1)
+END
+}
