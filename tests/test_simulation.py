@@ -106,7 +106,7 @@ def test_a_killed_simulation_is_reported(temp):
 
 def test_a_failed_import_is_named_without_a_traceback(temp, tmp_path):
     broken = shutil.copytree(TOY, tmp_path / TOY.name)
-    (broken / "client_app.py").write_text("import not_installed_anywhere")
+    (broken / "client_app.py").write_text("from not_installed_anywhere import x\napp = x")
     message = failure({}, broken)
     assert "No module named 'not_installed_anywhere'" in message
     assert "Traceback" not in message

@@ -127,6 +127,7 @@ def _environment(home: Path, ray_folder: Path, workers: int) -> dict[str, str]:
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
         "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.25",
         "PYTHONUNBUFFERED": "1",
+        "TYPER_USE_RICH": "0",  # errors as plain lines, not boxes
     }
     return defaults | inherited | SWITCHES | private
 
@@ -188,5 +189,5 @@ def _stopped_early(log: Path) -> FedGATError:
     lines = re.sub(r"\x1b\[[\d;]*m", "", log.read_text(errors="replace")).splitlines()
     useful = [line for line in lines if line and not CHATTER.match(line)]
     errors = list(dropwhile(lambda line: "error" not in line.lower(), useful))
-    cause = "\n".join(errors[-8:]) or "One of its processes was killed, perhaps for lack of memory."
+    cause = "\n".join(errors[:8]) or "One of its processes was killed, perhaps for lack of memory."
     return FedGATError(f"Flower's simulation stopped early:\n{cause}")
