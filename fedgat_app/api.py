@@ -3,7 +3,6 @@
 import json
 import shutil
 from collections.abc import Callable, Mapping
-from contextlib import closing
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -14,7 +13,8 @@ from fedgat_app.config import Config, Scalar
 from fedgat_app.data.spec import find_sites
 from fedgat_app.engines.cores import divide_cores
 from fedgat_app.errors import FedGATError
-from fedgat_app.output import check_free, partial_folder, staged
+from fedgat_app.federation.folder import run_folder, tidy
+from fedgat_app.output import check_free, staged
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,28 +37,28 @@ def train(
     """Train a federation of these sites into the folder `out`, and return its metrics."""
     sites, out = Path(sites).resolve(), Path(out).resolve()
     config = replace(Config.from_settings(settings or {}), sites=str(sites), out=str(out))
+    if config.from_:
+        config = replace(config, from_=str(Path(config.from_).resolve()))
     folders = find_sites(sites)
     check_free(out)
     if engine == "flower":
         from fedgat_app.engines.simulation import simulate
 
-        workers, _ = divide_cores(len(folders), config.threads)
-        partial = partial_folder(out)
-        was_free = not partial.exists()
+        workers, _threads = divide_cores(len(folders), config.threads)
         try:
             simulate(config.settings(), nodes=len(folders), workers=workers, on_line=say)
         finally:
-            if was_free:  # an interrupted app is killed before it can tidy up
-                shutil.rmtree(partial, ignore_errors=True)
+            tidy(out)  # an interrupted app is killed before it can
     elif engine == "inline":
-        from fedgat_app.engines.host import Host
-        from fedgat_app.engines.inline import InlineGrid
-        from fedgat_app.federation.roster import Roster
+        from fedgat_app.engines.inline import inline_federation
         from fedgat_app.federation.run import run_federation
         from fedgat_app.report.results import write_results
 
-        with staged(out) as run, closing(Host(folders, run, threads=config.threads)) as host:
-            write_results(run_federation(Roster(InlineGrid(host)), config, run, say), run)
+        with (
+            run_folder(out, resume=config.resume) as run,
+            inline_federation(folders, run, threads=config.threads) as (roster, _),
+        ):
+            write_results(run_federation(roster, config, run, say), run)
     else:
         raise FedGATError(f"The engine is flower or inline, not '{engine}'.")
     return json.loads((out / "metrics.json").read_bytes())
@@ -74,9 +74,7 @@ def write_scores(
     say: Callable[[str], None] = _quiet,
 ) -> dict[str, Any]:
     """Write `out/<site>.csv`, and return each site's counts and figures."""
-    from fedgat_app.engines.host import Host
-    from fedgat_app.engines.inline import InlineGrid
-    from fedgat_app.federation.roster import Roster
+    from fedgat_app.engines.inline import inline_federation
     from fedgat_app.federation.scoring import run_scoring
     from fedgat_app.protocol import stored
 
@@ -84,8 +82,10 @@ def write_scores(
         raise FedGATError(f"top must be 0 or more, not {top}.")
     folders, run = find_sites(Path(sites)), Path(run)
     models = {name: stored.site_model(run, name) for name in folders}
-    with staged(Path(out)) as folder, closing(Host(folders, run, out=folder)) as host:
-        results = run_scoring(Roster(InlineGrid(host)), models, since=since, top=top, say=say)
+    with staged(Path(out)) as folder:
+        with inline_federation(folders, run, out=folder) as (roster, _):
+            results = run_scoring(roster, models, since=since, top=top, say=say)
+        shutil.rmtree(folder / "sites")  # the sites' logs: nothing left this machine
         stored.write_json(folder / stored.METRICS_FILE, {"since": since, "sites": results})
     return results
 

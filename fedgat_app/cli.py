@@ -47,6 +47,9 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--out", type=Path, required=True, metavar="RUN")
     training_options(sub, "flower")
 
+    sub = command("audit", "Summarise what left each site.")
+    sub.add_argument("path", type=Path, metavar="RUN", help="a run, a site's part, or egress.jsonl")
+
     sub = command("score", "Write each site's rows, highest risk first, with reasons for alerts.")
     sub.add_argument("sites", type=Path, metavar="SITES", help=SITES)
     sub.add_argument("--run", type=Path, required=True, metavar="RUN")
@@ -59,6 +62,11 @@ def parser() -> argparse.ArgumentParser:
 def main(arguments: list[str] | None = None) -> None:
     options = vars(parser().parse_args(arguments))
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it, too, tidies up
+    if any(":" in setting for setting in options.get("settings", ())):
+        # For package.module:Name in the user's folder, here and in Flower's processes.
+        sys.path.append(str(Path.cwd()))
+        paths = [*filter(None, [os.environ.get("PYTHONPATH")]), str(Path.cwd())]
+        os.environ["PYTHONPATH"] = os.pathsep.join(paths)
     try:
         from fedgat_app import commands
 

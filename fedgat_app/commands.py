@@ -87,6 +87,18 @@ def score(sites: Path, run: Path, out: Path, since: str | None, top: int | None)
     print(f"Alerts are in {out}")
 
 
+def audit(path: Path) -> None:
+    from fedgat_app.site.egress import EGRESS_FILE, summarise
+
+    logs = [path] if path.is_file() else sorted(path.rglob(EGRESS_FILE))
+    if not logs:
+        raise FedGATError(f"There is no {EGRESS_FILE} in {path}.")
+    for log in logs:
+        rows, remarks = summarise(log)
+        print_table(str(log), ["Protection", "To", "Kind", "Messages", "Bytes"], rows)
+        print(*map(printable, remarks), "", sep="\n")
+
+
 def _train(sites: Path, out: Path, settings: dict[str, str], engine: str) -> dict[str, Any]:
     closed = False
 

@@ -14,7 +14,9 @@ EMBEDDING_EXCHANGES = ("stale", "forward", "full")
 
 
 def setting(default: Any, **rules: Any) -> Any:
-    """A field with its rules: `paper` (that preset's value), `choices`, `least`, `below`."""
+    """A field with its rules: `choices`, `least`, `below`; `paper`, that preset's value;
+    `plugin`, if it also takes package.module:Name; `fixed`, if trained weights depend on it.
+    """
     return field(default=default, metadata=rules)
 
 
@@ -23,11 +25,11 @@ class Config:
     """Checked on construction. docs/settings.md explains each key."""
 
     preset: str = setting("default", choices=("default", "paper"))
-    seed: int = setting(0, below=2**63)
+    seed: int = setting(0, below=2**63, fixed=True)
 
     # The federation
     strategy: str = setting(
-        "fedgat", choices=("fedgat", "fedavg", "mean", "fedprox", "sync", "local")
+        "fedgat", choices=("fedgat", "fedavg", "mean", "fedprox", "sync", "local"), plugin=True
     )
     similarity: str = setting("scaled", paper="literal", choices=("scaled", "literal"))
     proximal_mu: float = setting(0.01)
@@ -38,7 +40,12 @@ class Config:
     exchange: str = setting(
         "auto", paper="none", choices=("auto", "none", "sketch", *EMBEDDING_EXCHANGES)
     )
-    sketch_size: int = setting(2048, paper=0, below=2**16 + 1)
+    sketch_size: int = setting(2048, paper=0, below=2**16 + 1, fixed=True)
+    secure_aggregation: bool = setting(True)
+    quorum: int = setting(0)
+    timeout: float = setting(3600.0, least=1)
+    resume: bool = setting(False)
+    from_: str = setting("")
 
     # The data
     split: str = setting("auto", choices=("auto", "shared", "per-site", "random"))
@@ -46,24 +53,24 @@ class Config:
     validate_until: str = setting("")
     validation_share: float = setting(0.2, least=0.01, below=0.5)
     label_delay: float = setting(7.0)
-    time_feature: bool = setting(False, paper=True)
-    derived_features: bool = setting(True, paper=False)
-    bins: int = setting(16, paper=0, below=257)
+    time_feature: bool = setting(False, paper=True, fixed=True)
+    derived_features: bool = setting(True, paper=False, fixed=True)
+    bins: int = setting(16, paper=0, below=257, fixed=True)
 
     # The network
-    model: str = setting("stgat", choices=("stgat", "pna"))
-    attention: bool = setting(True)
-    gru: bool = setting(True)
-    layers: int = setting(1, paper=2, least=1, below=17)
-    heads: int = setting(4, paper=8, least=1, below=65)
-    head_size: int = setting(16, paper=32, least=1, below=4097)
-    hidden_size: int = setting(64, least=1, below=4097)
-    gru_size: int = setting(32, paper=64, least=1, below=4097)
-    fusion_size: int = setting(128, least=1, below=4097)
-    embedding_size: int = setting(64, paper=0, below=4097)
-    skip_size: int = setting(256, paper=0, below=4097)
-    history: int = setting(5, paper=20, least=1, below=1025)
-    time_decay: float = setting(0.1)
+    model: str = setting("stgat", choices=("stgat", "pna"), plugin=True, fixed=True)
+    attention: bool = setting(True, fixed=True)
+    gru: bool = setting(True, fixed=True)
+    layers: int = setting(1, paper=2, least=1, below=17, fixed=True)
+    heads: int = setting(4, paper=8, least=1, below=65, fixed=True)
+    head_size: int = setting(16, paper=32, least=1, below=4097, fixed=True)
+    hidden_size: int = setting(64, least=1, below=4097, fixed=True)
+    gru_size: int = setting(32, paper=64, least=1, below=4097, fixed=True)
+    fusion_size: int = setting(128, least=1, below=4097, fixed=True)
+    embedding_size: int = setting(64, paper=0, below=4097, fixed=True)
+    skip_size: int = setting(256, paper=0, below=4097, fixed=True)
+    history: int = setting(5, paper=20, least=1, below=1025, fixed=True)
+    time_decay: float = setting(0.1, fixed=True)
 
     # Local training
     batch_size: int = setting(256, paper=32)
@@ -133,13 +140,16 @@ class Config:
     def settings(self) -> dict[str, Scalar]:
         return {_key(spec): getattr(self, spec.name) for spec in fields(self)}
 
+    def fixed_by_weights(self) -> dict[str, Any]:
+        return {s.name: getattr(self, s.name) for s in fields(self) if s.metadata.get("fixed")}
+
     def without_paths(self) -> "Config":
         """What sites are sent and runs store: nothing about this machine's folders."""
-        return replace(self, sites="", out="")
+        return replace(self, sites="", out="", from_="")
 
 
 def _key(spec: Field[Any]) -> str:
-    return spec.name.replace("_", "-")
+    return spec.name.rstrip("_").replace("_", "-")
 
 
 def _typed(spec: Field[Any], value: Scalar) -> Scalar:
@@ -153,7 +163,8 @@ def _typed(spec: Field[Any], value: Scalar) -> Scalar:
 
 def _check_range(spec: Field[Any], value: Scalar) -> None:
     choices = spec.metadata.get("choices")
-    if choices and value not in choices:
+    is_plugin = spec.metadata.get("plugin") and ":" in str(value)
+    if choices and value not in choices and not is_plugin:
         raise FedGATError(f"{_key(spec)} must be one of {', '.join(choices)}, not '{value}'.")
     if not isinstance(value, str | bool):
         least, below = spec.metadata.get("least", 0), spec.metadata.get("below", math.inf)

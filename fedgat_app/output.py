@@ -28,7 +28,7 @@ def check_free(out: Path) -> None:
 def staged(out: Path) -> Iterator[Path]:
     """Yield a folder to write in. It becomes `out` on success and is removed on any failure."""
     check_free(out)
-    final, partial = out.resolve(), partial_folder(out)
+    partial = partial_folder(out)
     if partial.exists():
         raise FedGATError(
             f"{partial} exists: another command is writing {out}, or one was killed. "
@@ -40,15 +40,20 @@ def staged(out: Path) -> Iterator[Path]:
         raise _unwritable(out, error) from error
     try:
         yield partial
-        check_free(out)  # something may have appeared there during a long job
-        try:
-            if final.exists():
-                final.rmdir()  # Windows does not rename onto an empty folder
-            partial.rename(final)
-        except OSError as error:
-            raise _unwritable(out, error) from error
+        publish(partial, out)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def publish(partial: Path, out: Path) -> None:
+    check_free(out)  # something may have appeared there during a long job
+    final = out.resolve()
+    try:
+        if final.exists():
+            final.rmdir()  # Windows does not rename onto an empty folder
+        partial.rename(final)
+    except OSError as error:
+        raise _unwritable(out, error) from error
 
 
 def _unwritable(out: Path, error: OSError) -> FedGATError:

@@ -46,7 +46,7 @@ def test_a_mistake_is_named(tmp_path, text, message):
 
 def test_defaults(tmp_path):
     spec = load_spec(write(tmp_path / "bank-a", '\ufefftime-unit = "2 days"\n' + NODES))
-    assert (spec.name, spec.time_unit, spec.exchange) == ("bank-a", 172800, False)
+    assert (spec.name, spec.time_unit, spec.policy.exchange) == ("bank-a", 172800, False)
 
 
 def test_sites_come_in_name_order_and_names_must_differ(tmp_path):

@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from fedgat_app.data.policy import Policy
+
 SPLITS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST = range(3)
 NO_ONE = -1  # the empty end of a transfer, a blank category, a blank link
@@ -43,13 +45,6 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Policy:
-    """The site's own rules, which no coordinator can loosen."""
-
-    exchange: bool = False
-
-
-@dataclass(frozen=True)
 class Ledger:
     """A site's graph.
 
@@ -79,6 +74,12 @@ class Ledger:
     columns: dict[str, str]
     fingerprint: str  # SHA-256 of site.toml and the files read
     notes: list[str]  # what the reader skipped or assumed, for the user
+
+    def held_by(self, sites: list[str]) -> NDArray[np.bool_]:
+        """Which nodes these other sites hold, with a last entry for NO_ONE."""
+        names = {site.casefold() for site in sites} - {self.name.casefold()}
+        of_holder = np.array([name.casefold() in names for name in self.holder.values], bool)
+        return np.append(of_holder[self.holder.codes], False)
 
     @property
     def rows(self) -> Table:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 FIGURES = ("pr_auc", "roc_auc", "recall", "precision", "fpr", "f1")
+NO_FIGURES = dict.fromkeys(FIGURES)
 Values = NDArray[np.floating]
 
 

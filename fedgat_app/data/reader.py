@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedgat_app.data.columns import Columns, read_columns
-from fedgat_app.data.ledger import NO_ONE, Category, Ledger, Policy, Table
+from fedgat_app.data.ledger import NO_ONE, Category, Ledger, Table
 from fedgat_app.data.sheet import Folder
 from fedgat_app.data.spec import SiteSpec, load_spec
 from fedgat_app.data.tables import read_sheet
@@ -66,7 +66,7 @@ def read_ledger(folder: Path, spec: SiteSpec | None = None) -> Ledger:
     content = json.dumps([spec.document, files.digests], sort_keys=True)
     return Ledger(
         name=spec.name,
-        policy=Policy(exchange=spec.exchange),
+        policy=spec.policy,
         nodes=node_table,
         holder=accounts.holder,
         owned=accounts.owned,

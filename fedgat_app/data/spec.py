@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fedgat_app.data.casting import DATE_ORDERS
+from fedgat_app.data.policy import Policy
 from fedgat_app.errors import FedGATError
 
 SITE_FILE = "site.toml"
@@ -63,7 +64,7 @@ class SiteSpec:
     nodes: TableSpec | None
     edges: TableSpec | None
     time_unit: float | None  # seconds
-    exchange: bool
+    policy: Policy
     encoding: str
     files: dict[str, FileSpec]  # by name or pattern, for files that differ from the rest
     origin: str = field(compare=False)  # where it came from, for messages
@@ -115,7 +116,7 @@ def parse_spec(document: dict[str, Any], origin: str) -> SiteSpec:
         nodes=nodes,
         edges=edges,
         time_unit=_time_unit(site),
-        exchange=site.section("policy", ("exchange",)).flag("exchange", False),
+        policy=_policy(site),
         encoding=encoding,
         files=files,
         origin=origin,
@@ -245,6 +246,21 @@ def _name(site: _Section) -> str:
             'digits, with only spaces and . _ - & between them, as in name = "bank-a".'
         )
     return name
+
+
+def _policy(site: _Section) -> Policy:
+    rules = site.section("policy", ("exchange", "min-group", "allow-unmasked", "share-metrics"))
+    partners, least = rules.values.get("exchange"), rules.values.get("min-group")
+    if not (least is None or (type(least) is int and least >= 1)):
+        raise rules.error(f"`min-group` must be a whole number from 1, not {least!r}.")
+    if isinstance(partners, list) and not all(map(_is_text, partners)):
+        raise rules.error(f"`exchange` must list site names in quotes, not {partners!r}.")
+    return Policy(
+        exchange=partners if isinstance(partners, list) else rules.flag("exchange", False),
+        min_group=least,
+        unmasked=rules.flag("allow-unmasked", False) if "allow-unmasked" in rules.values else None,
+        share_metrics=rules.flag("share-metrics", True),
+    )
 
 
 def _time_unit(site: _Section) -> float | None:

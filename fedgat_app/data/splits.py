@@ -70,8 +70,7 @@ def scored_rows(ledger: Ledger) -> NDArray[np.bool_]:
 
 def held_twice(ledger: Ledger, members: list[str]) -> NDArray[np.bool_]:
     """The transfers that another member has in its books too."""
-    is_other = np.array([n != ledger.name and n in members for n in ledger.holder.values], bool)
-    remote = np.append(is_other[ledger.holder.codes], False)
+    remote = ledger.held_by(members)
     return remote[ledger.source] | remote[ledger.target]
 
 

@@ -1,19 +1,22 @@
 """The sites that one process answers for, in a simulation."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 
 from fedgat_app.engines.cores import divide_cores
+from fedgat_app.errors import FedGATError, SiteFailed
 from fedgat_app.models.machine import reuse_freed_memory
-from fedgat_app.site.site import Site, State
+from fedgat_app.site.site import ERROR_FILE, Site, State
 from fedgat_app.site.store import Store
 from fedgat_app.site.workspace import Workspace
 
 
 class Host:
-    """`run` is where the sites' models go, or are. Without `scratch`, nothing else is written."""
+    """The sites' models go to `run`, or come from it. With `out`, nothing is written to `run`."""
 
     def __init__(
         self,
@@ -25,21 +28,13 @@ class Host:
         out: Path | None = None,
     ) -> None:
         reuse_freed_memory()
-        workers, threads = divide_cores(len(folders), threads)
-        self.sites = {
-            name: Site(
-                Workspace(
-                    folder,
-                    run / "sites" / name,
-                    out or run,
-                    Store(scratch and scratch / name),
-                    threads,
-                )
-            )
-            for name, folder in folders.items()
-        }
-        self._threads = threads
+        workers, self._threads = divide_cores(len(folders), threads)
         self._pool = ThreadPoolExecutor(workers)
+        self.sites = {}
+        for name, folder in folders.items():
+            store = Store(scratch and scratch / name)
+            work = Workspace(folder, run / "sites" / name, out or run, store, self._threads)
+            self.sites[name] = Site(work, (out or run) / "sites" / name)
 
     def handle(
         self, requests: dict[str, bytes], states: dict[str, State]
@@ -52,3 +47,18 @@ class Host:
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
+
+
+@contextmanager
+def causes_shown(run: Path) -> Iterator[None]:
+    """In a simulation one user is every site, and may read why one of them failed."""
+    try:
+        yield
+    except SiteFailed as failure:
+        log = run / "sites" / failure.site / ERROR_FILE
+        if not (log.exists() and (text := log.read_text(encoding="utf-8"))):
+            raise
+        cause, _, where = text.partition("\n\nTraceback")
+        error = FedGATError(f"Site {failure.site}: {cause}")
+        error.add_note(f"Traceback{where}")
+        raise error from None

@@ -1,6 +1,5 @@
 """Both ends of a run in Flower's simulation, where any number of nodes host the sites."""
 
-import shutil
 import sys
 from collections.abc import Callable
 from functools import lru_cache
@@ -12,38 +11,37 @@ from flwr.serverapp import Grid
 
 from fedgat_app.config import Config
 from fedgat_app.data.spec import find_sites
-from fedgat_app.engines.host import Host
+from fedgat_app.engines.host import Host, causes_shown
 from fedgat_app.errors import FedGATError
+from fedgat_app.federation.folder import SCRATCH, run_folder
 from fedgat_app.federation.roster import Roster
 from fedgat_app.federation.run import run_federation
-from fedgat_app.output import staged
 from fedgat_app.protocol import carrier
 from fedgat_app.report.progress import CLOSING
 
 PATHS = "paths"
-SCRATCH = "scratch"
 
 
 def serve_simulation(grid: Grid, config: Config, out: Path, say: Callable[[str], None]) -> None:
     from fedgat_app.report.console import print_summary
     from fedgat_app.report.results import write_results
 
-    for key, path in (("sites", config.sites), ("out", config.out)):
+    for key, path in (("sites", config.sites), ("out", config.out), ("from", config.from_)):
         if path and not Path(path).is_absolute():
             raise FedGATError(
                 f"{key} must be an absolute path: Flower does not run in your folder."
             )
-    with staged(out) as run:
+    with run_folder(out, resume=config.resume) as run, causes_shown(run):
         sites = Path(config.sites)
         if not config.sites:
             from fedgat_app.data.generate import generate_sites
 
             say("No `sites` setting, so this run trains on a generated ledger of five banks.")
-            generate_sites(sites := run / "ledger", seed=config.seed)
+            if not (sites := run / "ledger").exists():  # a resumed run has one
+                generate_sites(sites, seed=config.seed)
         find_sites(sites)  # so that a mistake is reported once, and in plain words
         paths = ConfigRecord({"sites": str(sites), "run": str(run), "threads": config.threads})
         metrics = run_federation(Roster(grid, RecordDict({PATHS: paths})), config, run, say)
-        shutil.rmtree(run / SCRATCH)
         write_results(metrics, run)
     say(CLOSING)
     print_summary(metrics)

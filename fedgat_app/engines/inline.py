@@ -1,6 +1,8 @@
 """A Flower Grid whose one node is this process: a round trip is a function call."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
 from uuid import uuid4
 
 from flwr.app import Message, RecordDict
@@ -9,11 +11,21 @@ from flwr.serverapp import Grid
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-from fedgat_app.engines.host import Host
+from fedgat_app.engines.host import Host, causes_shown
+from fedgat_app.federation.roster import Roster
 from fedgat_app.protocol import carrier
 from fedgat_app.site.site import State
 
 NODE = SUPERLINK_NODE_ID + 1
+
+
+@contextmanager
+def inline_federation(
+    folders: dict[str, Path], run: Path, *, threads: int = 0, out: Path | None = None
+) -> Iterator[tuple[Roster, Host]]:
+    """These sites in this process, and the coordinator's line to them."""
+    with closing(Host(folders, run, threads=threads, out=out)) as host, causes_shown(out or run):
+        yield Roster(InlineGrid(host)), host
 
 
 class InlineGrid(Grid):

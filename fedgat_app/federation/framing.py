@@ -6,6 +6,7 @@ from itertools import pairwise
 from fedgat_app import __version__
 from fedgat_app.config import Config
 from fedgat_app.data.casting import format_time, parse_time
+from fedgat_app.data.policy import Policy
 from fedgat_app.data.splits import Periods, find_cuts
 from fedgat_app.data.walks import WORD
 from fedgat_app.errors import FedGATError
@@ -17,10 +18,15 @@ Described = dict[str, Description]
 SKETCH_ENTRIES, BLOCK_ENTRIES = 2**26, 2**23  # accounts × columns, in all and at once
 
 
-def frames_for(roster: Roster, config: Config, sites: Described) -> dict[str, Frame]:
+def frames_for(
+    roster: Roster, config: Config, sites: Described, labels: list[str] | None
+) -> dict[str, Frame]:
+    """`labels` are an earlier run's, if this one starts from it."""
     check_alike(sites)
     first = next(iter(sites.values()))
-    willing = [name for name, site in sites.items() if site.exchange and site.transfers]
+    if labels and _label_kind(labels) != _label_kind(first.labels):
+        raise FedGATError(f"from: that run has other labels ({', '.join(labels)}).")
+    partners = mutual({name: site.exchange for name, site in sites.items() if site.transfers})
     accounts = max(sum(site.accounts for site in sites.values()), 1)
     size = config.sketch_size if any(site.transfers for site in sites.values()) else 0
     words = min(-(-size // WORD), max(SKETCH_ENTRIES // accounts // WORD, 1))
@@ -30,15 +36,26 @@ def frames_for(roster: Roster, config: Config, sites: Described) -> dict[str, Fr
         name: Frame(
             config=config,
             members=list(sites),
-            partners=willing if has_mail and len(willing) > 1 else [],
+            partners=partners.get(name, []) if has_mail else [],
             periods=periods,
-            labels=first.labels,
+            labels=labels or first.labels,
             derive=config.derived_features or not any(s.has_columns for s in sites.values()),
             sketch_blocks=blocks,
             sketch_block=blocks and WORD * -(-words // blocks),
         )
         for name, periods in _periods(roster, config, sites).items()
     }
+
+
+def mutual(rules: dict[str, bool | list[str]]) -> dict[str, list[str]]:
+    """Each site's partners: those that it allows, and that allow it."""
+    allows = {name: Policy(rule).allows for name, rule in rules.items()}
+    return {a: [b for b in rules if a != b and allows[a](b) and allows[b](a)] for a in rules}
+
+
+def _label_kind(labels: list[str]) -> str:
+    """A single label may have any name. Several are matched by theirs."""
+    return ", ".join(sorted(map(str.casefold, labels))) if len(labels) > 1 else "one column"
 
 
 def check_alike(sites: Described) -> None:
@@ -49,12 +66,7 @@ def check_alike(sites: Described) -> None:
     clocks = {"date": "dates", "seconds": "numbers with a time-unit", "order": "bare numbers"}
     for what, of_site in {
         "labels on": {name: site.labelled for name, site in sites.items()},
-        "as labels": {
-            name: ", ".join(sorted(map(str.casefold, site.labels)))
-            if len(site.labels) > 1
-            else "one column"
-            for name, site in sites.items()
-        },
+        "as labels": {name: _label_kind(site.labels) for name, site in sites.items()},
         "times as": {name: clocks[site.clock] for name, site in sites.items() if site.clock},
     }.items():
         for (one, has), (other, differs) in pairwise(of_site.items()):
@@ -73,6 +85,8 @@ def _periods(roster: Roster, config: Config, sites: Described) -> dict[str, Peri
     shared = None
     if config.train_until:
         shared, per_site = _cuts_by_hand(config, sites), False
+    elif len(sites) == 1 and config.split != "random":
+        shared = next(iter(sites.values())).own_cuts
     elif scored and not per_site and config.split != "random":
         shared = find_cuts(
             lambda edges: roster.ask(CountTimes(list(sites), edges)).sum[COUNTS],

@@ -33,17 +33,25 @@ def agree_and_sketch(
     return boundaries
 
 
-def fit_encoding(roster: Roster, bins: int) -> tuple[Encoding, dict[str, float]]:
+def fit_encoding(
+    roster: Roster, bins: int, earlier: Encoding | None
+) -> tuple[Encoding, dict[str, float]]:
     """The federation's encoding, and each site's number of labelled training rows."""
-    listed = roster.ask(m.ListColumns())
+    listed = roster.ask(m.ListColumns(degrees=earlier is None))
     columns: dict[str, m.Columns] = listed.clear
     as_number = {tuple(c): site for site, has in columns.items() for c in has.numbers}
     as_category = {tuple(c): site for site, has in columns.items() for c in has.categories}
+    for table in ("nodes", "edges") if earlier else ():
+        as_number |= {(table, n): "the earlier run" for n in getattr(earlier, table).numbers}
+        as_category |= {(table, n): "the earlier run" for n in getattr(earlier, table).categories}
     for column in sorted(as_number.keys() & as_category.keys()):
         raise FedGATError(
             f"'{column[1]}' is a feature at {as_number[column]} but a category at "
             f"{as_category[column]}. Make it the same in each site.toml."
         )
+    examples = {site: has.examples for site, has in columns.items()}
+    if earlier:
+        return earlier, examples
     numbers, categories = ([list(c) for c in sorted(found)] for found in (as_number, as_category))
 
     fitted = fit_numbers(
@@ -65,4 +73,4 @@ def fit_encoding(roster: Roster, bins: int) -> tuple[Encoding, dict[str, float]]
     log_degree, sides = listed.sum[COUNTS]
     mean_log_degree = float(log_degree / sides) if sides else 1.0
     encoding = Encoding(coding("nodes"), coding("edges"), coding("context"), mean_log_degree)
-    return encoding, {site: has.examples for site, has in columns.items()}
+    return encoding, examples

@@ -10,19 +10,26 @@ from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 from numpy.typing import NDArray
 
-from fedgat_app.errors import FedGATError
-from fedgat_app.protocol import carrier, sums
-from fedgat_app.protocol.messages import Job, Reply, Request
+from fedgat_app.errors import FedGATError, SiteFailed
+from fedgat_app.protocol import carrier, masking, sums
+from fedgat_app.protocol import messages as m
 from fedgat_app.protocol.wire import pack, unpack
 
 ROLL_CALL_SECONDS = 300
-MESSAGE_SECONDS = 7 * 86400.0  # Flower would drop a request after 12 hours
+Sum = dict[str, NDArray[Any]]
+
+
+class SitesLost(FedGATError):
+    def __init__(self, sites: list[str], reason: str) -> None:
+        super().__init__(f"No reply from {', '.join(sites)}: {reason.rstrip('.')}.")
+        self.sites = sites
 
 
 @dataclass(frozen=True)
 class Answers:
-    sum: dict[str, NDArray[Any]]
+    sum: Sum
     clear: dict[str, Any]  # by site
+    each: dict[str, Sum]  # by site; empty where sums are masked
 
 
 @dataclass
@@ -36,74 +43,104 @@ class Traffic:
 
 
 class Roster:
+    """`sites` is the group that is being asked: everyone, less those that have dropped out."""
+
     def __init__(self, grid: Grid, roll_call: RecordDict | None = None) -> None:
         self.grid = grid
         self.node_of = self._call_roll(roll_call or RecordDict())
         self.sites = sorted(self.node_of)
+        self.timeout = 3600.0  # seconds for one reply
         self._traffic = Traffic()
-        self._serial = 0
+        self._trip = self._serial = 0
+        self._asked: set[str] = set()
         self._sent_at = 0.0
 
-    def ask(self, job: Job | Mapping[str, Job]) -> Answers:
-        """One job for all sites, or one for each."""
-        return self.collect(self.grid.send_and_receive(self.messages(job)))
+    def form_group(self, sites: list[str], *, masked: bool, sums: bool = True) -> None:
+        """Have these sites agree fresh keys, and so fresh masks."""
+        self.sites = sorted(sites)
+        self.ask(m.Join(self.ask(m.Greet()).clear, masked, sums))
 
-    def messages(self, job: Job | Mapping[str, Job]) -> list[Message]:
-        self._serial += 1
+    def connected(self) -> list[str]:
+        nodes = set(self.grid.get_node_ids())
+        return sorted(site for site, node in self.node_of.items() if node in nodes)
+
+    def ask(self, job: m.Job | Mapping[str, m.Job]) -> Answers:
+        """One job for all sites, or one for each."""
+        return self.collect(self.send(self.messages(job)))
+
+    def messages(self, job: m.Job | Mapping[str, m.Job]) -> list[Message]:
+        self._trip = self._serial = self._trip + 1
         jobs = job if isinstance(job, Mapping) else dict.fromkeys(self.sites, job)
-        return self._address({site: Request(self._serial, job) for site, job in jobs.items()})
+        return self._address({site: m.Request(self._trip, job) for site, job in jobs.items()})
+
+    def send(self, messages: Iterable[Message]) -> Iterable[Message]:
+        return self.grid.send_and_receive(messages, timeout=self.timeout)
 
     def collect(self, messages: Iterable[Message]) -> Answers:
         """From the first replies to a job, relay mail until every site has finished."""
-        finished: dict[str, Reply] = {}
-        while True:
-            replies = self._open(messages)
-            waiting = [site for site, reply in replies.items() if reply.waiting]
+        replies, finished = self._open(messages), {}
+        while waiting := [site for site, reply in replies.items() if reply.waiting]:
             finished |= {site: reply for site, reply in replies.items() if not reply.waiting}
-            if not waiting:
-                break
-            requests = {
-                site: Request(
-                    self._serial, mail={s: r.to[site] for s, r in replies.items() if site in r.to}
-                )
-                for site in waiting
-            }
-            messages = self.grid.send_and_receive(self._address(requests))
-        total = sums.add(reply.sum for reply in finished.values())
-        return Answers(sums.decode(total), {s: finished[s].clear for s in sorted(finished)})
+            self._trip += 1
+            senders = {site: replies[site] for site in waiting}
+            requests = {s: m.Request(self._trip, mail=_mail_for(s, senders)) for s in waiting}
+            replies = self._open(self.send(self._address(requests)))
+        finished = dict(sorted((finished | replies).items()))
+
+        uploads = {site: reply.sum for site, reply in finished.items()}
+        total, clear = sums.add(uploads), {site: reply.clear for site, reply in finished.items()}
+        if not any(reply.masked for reply in finished.values()):
+            each = {site: sums.decode(upload) for site, upload in uploads.items()}
+            return Answers(sums.decode(total), clear, each)
+        # Every upload is in. Any one site can now reveal all the seeds, so a drop costs nothing.
+        reveals = {site: m.Reveal(self._serial, _mail_for(site, finished)) for site in finished}
+        revealed = self._open(self.send(self.messages(reveals)), one_will_do=True)
+        seeds = next(iter(revealed.values())).clear
+        if any(reply.clear != seeds for reply in revealed.values()):
+            raise FedGATError("The sites revealed different masks for one sum.")
+        return Answers(sums.decode(masking.unmask(total, seeds.values())), clear, {})
 
     def take_traffic(self) -> dict[str, Any]:
         """What has crossed since this was last called."""
         traffic, self._traffic = self._traffic, Traffic()
         return {"bytes": traffic.bytes, "exchange": dict(sorted(traffic.exchange.items()))}
 
-    def _address(self, requests: dict[str, Request]) -> list[Message]:
+    def _address(self, requests: dict[str, m.Request]) -> list[Message]:
         by_node: dict[int, dict[str, bytes]] = defaultdict(dict)
         for site, request in requests.items():
             by_node[self.node_of[site]][site] = data = pack(request)
             self._traffic.bytes += len(data)
         self._asked, self._sent_at = set(requests), time.perf_counter()
         return [
-            Message(carrier.wrap(by_site), node, carrier.MESSAGE_TYPE, ttl=MESSAGE_SECONDS)
+            Message(carrier.wrap(by_site), node, carrier.MESSAGE_TYPE, ttl=self.timeout + 60)
             for node, by_site in by_node.items()
         ]
 
-    def _open(self, messages: Iterable[Message]) -> dict[str, Reply]:
-        packed: dict[str, bytes] = {}
+    def _open(self, messages: Iterable[Message], one_will_do: bool = False) -> dict[str, m.Reply]:
+        replies: dict[str, m.Reply] = {}
+        reason = f"none came in {self.timeout:g} seconds"
         for message in messages:
-            packed |= carrier.unwrap(_content(message))
-        if silent := sorted(self._asked - set(packed)):
-            raise FedGATError(f"No reply from {', '.join(silent)}.")
+            if message.has_error():
+                reason = (message.error.reason or "the node failed").strip().splitlines()[-1]
+                continue
+            for site, data in carrier.unwrap(message.content).items():
+                # A node speaks only for its own sites, and a late reply answers nothing.
+                if site in self._asked and self.node_of[site] == message.metadata.src_node_id:
+                    self._traffic.bytes += len(data)
+                    if (reply := _unpacked(site, data)).trip == self._trip:
+                        replies[site] = reply
         elapsed = time.perf_counter() - self._sent_at
-        replies: dict[str, Reply] = {site: unpack(packed[site]) for site in sorted(packed)}
-        for site, reply in replies.items():
+        for site, reply in sorted(replies.items()):
+            if reply.error == m.SITE_ERROR:
+                raise SiteFailed(site)
             if reply.error:
-                raise FedGATError(f"Site {site}: {reply.error}")
-            self._traffic.bytes += len(packed[site])
+                raise FedGATError(f"Site {site} refused: {reply.error}")
             if reply.waiting:
                 self._traffic.exchange[site]["bytes"] += sum(map(len, reply.to.values()))
                 self._traffic.exchange[site]["seconds"] += max(elapsed - reply.seconds, 0)
-        return replies
+        if (silent := sorted(self._asked - set(replies))) and not (one_will_do and replies):
+            raise SitesLost(silent, reason)
+        return dict(sorted(replies.items()))
 
     def _call_roll(self, content: RecordDict) -> dict[str, int]:
         """Nodes join one by one, so ask each as it appears until all the sites have a host."""
@@ -116,8 +153,10 @@ class Roster:
             new = set(self.grid.get_node_ids()) - asked
             asked |= new
             calls = [Message(content, node, carrier.ROLL_CALL) for node in new]
-            for message in self.grid.send_and_receive(calls) if calls else ():
-                hosted, expected = carrier.read_roll(_content(message))
+            for message in self.grid.send_and_receive(calls, timeout=ROLL_CALL_SECONDS):
+                if message.has_error():
+                    raise FedGATError(f"A node failed: {message.error.reason}")
+                hosted, expected = carrier.read_roll(message.content)
                 node_of |= dict.fromkeys(hosted, message.metadata.src_node_id)
             if not calls:
                 time.sleep(0.05)
@@ -126,7 +165,14 @@ class Roster:
         return node_of
 
 
-def _content(message: Message) -> RecordDict:
-    if message.has_error():
-        raise FedGATError(f"A node failed: {message.error.reason}")
-    return message.content
+def _mail_for(site: str, replies: dict[str, m.Reply]) -> dict[str, bytes]:
+    return {sender: reply.to[site] for sender, reply in replies.items() if site in reply.to}
+
+
+def _unpacked(site: str, data: bytes) -> m.Reply:
+    try:
+        if isinstance(reply := unpack(data), m.Reply):
+            return reply
+    except (ValueError, KeyError, TypeError):
+        pass
+    raise FedGATError(f"Site {site} sent a reply that this release cannot read.")

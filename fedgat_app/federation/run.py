@@ -11,65 +11,77 @@ import torch
 from fedgat_app import __version__
 from fedgat_app.config import Config
 from fedgat_app.data.ledger import TEST, TRAIN, VALIDATION
+from fedgat_app.data.metrics import NO_FIGURES
 from fedgat_app.errors import FedGATError
+from fedgat_app.federation.earlier import EarlierRun, Resumable
 from fedgat_app.federation.framing import describe_split, frames_for
 from fedgat_app.federation.preparation import agree_and_sketch, fit_encoding
 from fedgat_app.federation.roster import Roster
 from fedgat_app.federation.similarity import similarity_matrix
-from fedgat_app.federation.strategy import STRATEGIES, as_record, as_weights
+from fedgat_app.federation.strategy import as_record, as_weights
+from fedgat_app.federation.variants import strategy_class
 from fedgat_app.models.build import build_network, flatten, weights_of
 from fedgat_app.protocol import stored
 from fedgat_app.protocol.messages import Describe, Description, Encode
 from fedgat_app.report.progress import round_line
 
+Say = Callable[[str], None]
 
-def run_federation(
-    roster: Roster, config: Config, out: Path, say: Callable[[str], None]
-) -> dict[str, Any]:
+
+def run_federation(roster: Roster, config: Config, out: Path, say: Say) -> dict[str, Any]:
     """Train, write the coordinator's results into `out`, and return the metrics."""
-    started, config = time.perf_counter(), config.without_paths()
-    say(f"Reading {len(roster.sites)} site{'s' * (len(roster.sites) != 1)}.")
-    sites: dict[str, Description] = roster.ask(Describe(config)).clear
-    frames = frames_for(roster, config, sites)
-    first = roster.sites[0]
-    partners = frames[first].partners
-    silent = [name for name in sites if name not in partners]
-    if config.exchange not in ("auto", "none") and silent and len(sites) > 1:
-        say(f"No exchange at {', '.join(silent)}: it needs two sites whose [policy] allows it.")
-    boundaries = agree_and_sketch(roster, frames, [TRAIN, VALIDATION, TEST], say)
+    started = time.perf_counter()
+    earlier = EarlierRun(Path(config.from_)) if config.from_ else None
+    config = (earlier.settings_for(config, say) if earlier else config).without_paths()
+    kind, sites = strategy_class(config), _meet(roster, config, say, encoded=bool(earlier))
+    checkpoints = Resumable(out, config, sites)
+    resumed = checkpoints.load(say)
 
-    encoding, examples = fit_encoding(roster, config.bins)
-    if not any(examples.values()):
+    frames = frames_for(roster, config, sites, earlier.labels if earlier else None)
+    first = frames[roster.sites[0]]
+    silent = [name for name, frame in frames.items() if not frame.partners]
+    if config.exchange not in ("auto", "none") and silent and len(sites) > 1:
+        say(f"No exchange at {', '.join(silent)}: it takes two sites whose [policy] allows it.")
+    boundaries = agree_and_sketch(roster, frames, [TRAIN, VALIDATION, TEST], say)
+    encoding, examples = fit_encoding(roster, config.bins, earlier.encoding if earlier else None)
+    if config.rounds and not any(examples.values()):
         raise FedGATError("No site has a labelled row in its training period. See `fedgat check`.")
     roster.ask(Encode(encoding))
-    shape = encoding.shape(config, sites[first].labelled, len(frames[first].labels))
-    network = build_network(config, shape)
+    labelled = sites[roster.sites[0]].labelled
+    network = build_network(config, encoding.shape(config, labelled, len(first.labels)))
+    if earlier:
+        earlier.load_into(network, labelled)
     preparation = {"seconds": time.perf_counter() - started, **roster.take_traffic()}
 
-    strategy = STRATEGIES[config.strategy](
-        config, roster, sites, examples, lambda entry: say(round_line(entry, config.rounds))
+    strategy = kind(
+        config,
+        roster,
+        sites,
+        examples,
+        say=say,
+        on_round=lambda entry: say(round_line(entry, config.rounds)),
+        save=checkpoints.save,
     )
-    result = strategy.start(roster.grid, as_record(weights_of(network)), config.rounds)
-
+    result = strategy.start(roster.grid, as_record(weights_of(network)), config.rounds, resumed)
     if config.strategy != "local":  # each site then has its own model, and there is no other
         flatten(network).copy_(torch.tensor(as_weights(result.arrays)))
         stored.save_weights(out, network)
-        stored.write_json(
-            out / stored.MODEL_FILE, {"config": config.settings(), "encoding": asdict(encoding)}
-        )
+        model = {"config": config.settings(), "labelled": labelled, "labels": first.labels}
+        stored.write_json(out / stored.MODEL_FILE, model | {"encoding": asdict(encoding)})
+    if absent := [name for name in sites if name not in strategy.reports]:
+        say(f"{', '.join(absent)} missed the end. To get the model, run again: from=RUN rounds=0.")
+
     splits = {name: describe_split(frames[name].periods, site) for name, site in sites.items()}
-    topologies = [site.topology for site in sites.values()]
+    topologies, literal = [site.topology for site in sites.values()], config.similarity == "literal"
     metrics = {
         "version": __version__,
         "config": config.settings(),
         "split": {"kind": ", ".join(sorted({split["kind"] for split in splits.values()}))},
-        "similarity": similarity_matrix(
-            topologies, literal=config.similarity == "literal"
-        ).tolist(),
-        "weights": strategy.shares(),
+        "similarity": similarity_matrix(topologies, literal=literal).tolist(),
+        "weights": strategy.shares(list(sites)),
         "preparation": preparation,
-        "rounds": strategy.rounds,
-        "best_round": strategy.best_round,
+        "rounds": strategy.progress.rounds,
+        "best_round": strategy.progress.best_round,
         "stopped": strategy.stopped,
         "seconds": time.perf_counter() - started,
         "sites": {
@@ -79,10 +91,24 @@ def run_federation(
                 "graph": asdict(site.topology),
                 "split": splits[name],
                 "boundary": boundaries[name],
-                **strategy.reports[name],
+                "validation": NO_FIGURES,
+                "test": NO_FIGURES,
+                **(strategy.reports.get(name) or {}),
             }
             for name, site in sites.items()
         },
     }
     stored.write_json(out / stored.METRICS_FILE, metrics)
     return metrics
+
+
+def _meet(roster: Roster, config: Config, say: Say, encoded: bool) -> dict[str, Description]:
+    count = len(roster.sites)
+    # Onboarding onto an earlier run adds nothing up, so one bank can do it alone.
+    needs_sums = bool(config.rounds) or not encoded or count > 1
+    roster.timeout = config.timeout
+    roster.form_group(roster.sites, masked=config.secure_aggregation, sums=needs_sums)
+    if count == 2:
+        say("With two sites, each can work out the other's update from the new model.")
+    say(f"Reading {count} site{'s' * (count != 1)}.")
+    return roster.ask(Describe(config)).clear

@@ -8,6 +8,7 @@ from fedgat_app.data.casting import parse_time
 from fedgat_app.data.encoding import Encoding
 from fedgat_app.data.ledger import TEST
 from fedgat_app.errors import FedGATError
+from fedgat_app.federation.framing import mutual
 from fedgat_app.federation.preparation import agree_and_sketch
 from fedgat_app.federation.roster import Roster
 from fedgat_app.protocol.messages import Encode, Frame, Resume, Score, Standing
@@ -21,10 +22,12 @@ def run_scoring(
     top: int | None,
     say: Callable[[str], None],
 ) -> dict[str, Any]:
+    roster.form_group(roster.sites, masked=True, sums=False)
     sites: dict[str, Standing] = roster.ask(Resume()).clear
-    trained_with = next(iter(models.values()))[0].partners
-    partners = [name for name in trained_with if name in sites and sites[name].exchange]
-    if gone := [name for name in trained_with if name not in partners]:
+    willing = mutual({name: site.exchange for name, site in sites.items()})
+    trained_with = {name: set(frame.partners) for name, (frame, _) in models.items()}
+    partners = {name: [p for p in willing[name] if p in trained_with[name]] for name in sites}
+    if gone := sorted({p for name in sites for p in trained_with[name] - set(partners[name])}):
         say(
             f"Warning: the model was trained with exchange, but {', '.join(gone)} did not take "
             "part now. Their accounts count as outside the federation, so patterns through "
@@ -41,7 +44,7 @@ def run_scoring(
         frames[name] = replace(
             frame,
             config=replace(frame.config, device="auto"),
-            partners=partners if len(partners) > 1 else [],
+            partners=partners[name],
             periods=replace(frame.periods, ends=ends),
         )
     start = None

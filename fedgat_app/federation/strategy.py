@@ -1,23 +1,24 @@
-"""The round loop, as a Flower Strategy, and the ways of weighting sites."""
+"""The round loop, as a Flower Strategy: FedGAT's weights, losses and stopping rules."""
 
 import math
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Any, TypeVar
 
 import numpy as np
-import torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
 from fedgat_app.config import Config
-from fedgat_app.federation.roster import Roster
+from fedgat_app.errors import FedGATError
+from fedgat_app.federation.roster import Answers, Roster, SitesLost
 from fedgat_app.federation.similarity import Floats, adaptive_weights
-from fedgat_app.models.optimiser import Adam
-from fedgat_app.protocol.messages import Description, Finish, Round, Step, Weights
+from fedgat_app.protocol.messages import Description, Finish, Round, Weights
 from fedgat_app.protocol.progress import Figures
+
+Value = TypeVar("Value")
 
 
 def as_record(weights: Weights) -> ArrayRecord:
@@ -28,13 +29,28 @@ def as_weights(record: ArrayRecord) -> Weights:
     return record["weights"].numpy()
 
 
+@dataclass
+class Progress:
+    """All that the coordinator needs to go on after a crash."""
+
+    weights: Weights  # after `trained` rounds
+    best: Weights
+    trained: int = 0
+    best_round: int = 0
+    rounds: list[dict[str, Any]] = field(default_factory=list)  # those evaluated so far
+    cost: dict[str, Any] = field(default_factory=dict)  # of the last round trained
+    memory: dict[str, Any] = field(default_factory=dict)  # a subclass's plain values and arrays
+
+
 class FedGAT(Strategy):
     """Eq. 18 to 23. Sites weight their own updates, so the coordinator only ever adds.
 
     Messages are dear, so the one that trains round t also evaluates the model of round t - 1.
+    A strategy of your own overrides `weigh`, `combine` or `update`.
     """
 
     trains_at_sites = True
+    needs_single_updates = False  # True to read `Answers.each`, which masking rules out
 
     def __init__(
         self,
@@ -42,12 +58,13 @@ class FedGAT(Strategy):
         roster: Roster,
         sites: dict[str, Description],
         examples: dict[str, float],
+        *,
+        say: Callable[[str], None],
         on_round: Callable[[dict[str, Any]], None],
+        save: Callable[[Progress], None],
     ) -> None:
-        self.config, self.roster, self.on_round = config, roster, on_round
-        self.sites, self.examples = sites, examples
-        self.rounds: list[dict[str, Any]] = []
-        self.best_round = 0
+        self.config, self.roster, self.sites, self.examples = config, roster, sites, examples
+        self.say, self.on_round, self.save = say, on_round, save
         self.stopped = "the last round"
         self.reports: dict[str, Any] = {}
 
@@ -56,55 +73,71 @@ class FedGAT(Strategy):
         topologies = [self.sites[name].topology for name in names]
         return adaptive_weights(topologies, literal=self.config.similarity == "literal")
 
-    def shares(self) -> dict[str, float]:
-        weights = self.weigh(self.roster.sites)
-        return dict(zip(self.roster.sites, (weights / weights.sum()).tolist(), strict=True))
+    def combine(self, answers: Answers) -> Weights:
+        """The change in the model, from the sites' weighted changes (Eq. 21)."""
+        return answers.sum["update"]
+
+    def update(self, server_round: int, averaged: Weights) -> Weights:
+        """The coordinator's own step, after averaging."""
+        return averaged
+
+    def shares(self, names: list[str]) -> dict[str, float]:
+        weights = np.asarray(self.weigh(names), float)
+        weights = weights if weights.any() else np.ones(len(names))
+        return dict(zip(names, (weights / weights.sum()).tolist(), strict=True))
 
     def start(  # type: ignore[override]
-        self, grid: Grid, initial_arrays: ArrayRecord, num_rounds: int
+        self, grid: Grid, initial_arrays: ArrayRecord, num_rounds: int, resumed: Progress | None
     ) -> Result:
-        arrays = best = initial_arrays
-        best_merit, cost = (-math.inf, -math.inf), {}
-        for number in range(1, num_rounds + 2):
-            started, evaluated = time.perf_counter(), arrays
-            messages = self.configure_train(number, arrays, ConfigRecord(), grid)
-            trained, metrics = self.aggregate_train(number, grid.send_and_receive(messages))
-            if number > 1:
-                figures = Figures(**metrics)
-                self.rounds.append({"round": number - 1, **asdict(figures), **cost})
-                self.on_round(self.rounds[-1])
-                if figures.merit() > best_merit:
-                    best, best_merit, self.best_round = evaluated, figures.merit(), number - 1
-                if number > num_rounds or self._should_stop():
-                    break
-            if number <= num_rounds:
-                arrays = self.update(number, trained)
-            cost = {"seconds": time.perf_counter() - started, **self.roster.take_traffic()}
+        initial = as_weights(initial_arrays)
+        self.progress = progress = resumed or Progress(initial, initial)
 
-        messages = self.configure_evaluate(self.best_round, best, ConfigRecord(), grid)
-        self.aggregate_evaluate(self.best_round, grid.send_and_receive(messages))
-        return Result(arrays=best)
+        def train() -> tuple[ArrayRecord, MetricRecord]:
+            arrays, number = as_record(progress.weights), progress.trained + 1
+            messages = self.configure_train(number, arrays, ConfigRecord(), grid)
+            return self.aggregate_train(number, self.roster.send(messages))
+
+        def finish() -> None:
+            arrays, number = as_record(progress.best), progress.best_round
+            messages = self.configure_evaluate(number, arrays, ConfigRecord(), grid)
+            self.aggregate_evaluate(number, self.roster.send(messages))
+
+        while num_rounds:
+            started = time.perf_counter()
+            averaged, metrics = self._with_quorum(train)
+            if progress.trained:
+                self._record(Figures(**metrics))  # type: ignore[arg-type]
+            if progress.trained >= num_rounds or self._should_stop():
+                break
+            progress.weights = self.update(progress.trained + 1, as_weights(averaged))
+            progress.trained += 1
+            progress.cost = {"seconds": time.perf_counter() - started, **self.roster.take_traffic()}
+            if absent := [name for name in self.sites if name not in self.roster.sites]:
+                progress.cost["absent"] = absent
+            self.save(progress)
+        self._with_quorum(finish)
+        return Result(arrays=as_record(progress.best))
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self._sent = weights = as_weights(arrays)
+        weights, shares = as_weights(arrays), self.shares(self.roster.sites)
         train = self.trains_at_sites and server_round <= self.config.rounds
-        shares = self.shares().items()
-        return self.roster.messages({s: Round(server_round, weights, w, train) for s, w in shares})
+        jobs = {site: Round(server_round, weights, share, train) for site, share in shares.items()}
+        return self.roster.messages(jobs)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord, MetricRecord]:
-        """Eq. 21 for this round's model, and Eq. 22 for the last round's."""
-        total = self.roster.collect(replies).sum
-        weights = (self._sent + total.get("update", 0)).astype(self._sent.dtype)
-        figures = asdict(Figures.mean(total["figures"]))
+        """This round's model, and the global loss of the last round's (Eq. 22)."""
+        answers, weights = self.roster.collect(replies), self.progress.weights
+        if "update" in answers.sum:
+            change = self.combine(answers)
+            if change.shape != weights.shape or not np.isfinite(change).all():
+                raise FedGATError("The combined update is not finite, or has the wrong shape.")
+            weights = (weights + change).astype(weights.dtype)
+        figures = asdict(Figures.mean(answers.sum["figures"]))
         return as_record(weights), MetricRecord({k: v for k, v in figures.items() if v is not None})
-
-    def update(self, server_round: int, averaged: ArrayRecord) -> ArrayRecord:
-        """The coordinator's own step, after averaging."""
-        return averaged
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -117,56 +150,48 @@ class FedGAT(Strategy):
     def summary(self) -> None:
         """Flower's hook for a banner. The run prints its own."""
 
+    def _with_quorum(self, attempt: Callable[[], Value]) -> Value:
+        """Take in sites that have returned, and go on without lost ones while a quorum is left.
+
+        Once masks have been asked for, a loss is only reported if every site is gone. So no sum
+        is tried again after a reveal.
+        """
+        config, roster = self.config, self.roster
+        all_needed = config.shares_embeddings or not self.trains_at_sites or not config.quorum
+        least = len(self.sites) if all_needed else min(config.quorum, len(self.sites))
+        group = sorted({*roster.sites, *roster.connected()})
+        if returned := sorted(set(group) - set(roster.sites)):
+            self.say(f"{', '.join(returned)} returned.")
+        while True:
+            try:
+                if group != roster.sites or returned:
+                    roster.form_group(group, masked=config.secure_aggregation)
+                return attempt()
+            except SitesLost as lost:
+                group = [site for site in group if site not in lost.sites]
+                if len(group) < least:
+                    raise FedGATError(
+                        f"{lost} This run needs {least} sites, so it stops."
+                    ) from None
+                self.say(f"{lost} Going on with {len(group)} sites.")
+
+    def _record(self, figures: Figures) -> None:
+        progress = self.progress
+        progress.rounds.append({"round": progress.trained, **asdict(figures), **progress.cost})
+        self.on_round(progress.rounds[-1])
+        best = progress.best_round and progress.rounds[progress.best_round - 1]
+        if not best or figures.merit() > Figures(*(best[key] for key in asdict(figures))).merit():
+            progress.best, progress.best_round = progress.weights, progress.trained
+
     def _should_stop(self) -> bool:
-        patience, losses = self.config.patience, [entry["loss"] for entry in self.rounds[-2:]]
+        patience, rounds = self.config.patience, self.progress.rounds
+        losses = [math.nan if r["loss"] is None else r["loss"] for r in rounds[-2:]]
         if not patience:
             return False
         if len(losses) == 2 and abs(losses[1] - losses[0]) < self.config.tolerance:  # Eq. 23
             self.stopped = f"the loss changed by less than {self.config.tolerance:g}"
-        elif len(self.rounds) - self.best_round >= patience:
+        elif len(rounds) - self.progress.best_round >= patience:
             self.stopped = f"validation did not improve for {patience} rounds"
         else:
             return False
         return True
-
-
-class FedAvg(FedGAT):
-    """By labelled training rows. `fedprox` and `local` differ from it only at the sites."""
-
-    def weigh(self, names: list[str]) -> Floats:
-        return np.array([self.examples[name] for name in names])
-
-
-class Mean(FedGAT):
-    def weigh(self, names: list[str]) -> Floats:
-        return np.ones(len(names))
-
-
-class Sync(FedAvg):
-    """One shared step at a time, on the summed gradients, as a pooled graph would take it."""
-
-    trains_at_sites = False
-    _adam: Adam | None = None
-
-    def update(self, server_round: int, averaged: ArrayRecord) -> ArrayRecord:
-        config, weights = self.config, torch.tensor(as_weights(averaged))
-        self._adam = self._adam or Adam.resume(config, weights, None)
-        examples = sum(self.examples.values())
-        at_once = config.batch_size * len(self.sites)
-        steps = math.ceil(examples / at_once) if at_once else 1
-        for epoch in range(config.local_epochs):
-            for step in range(steps):
-                job = Step(server_round, epoch, step, steps, weights.numpy(), examples / steps)
-                gradient = torch.tensor(self.roster.ask(job).sum["gradient"], dtype=weights.dtype)
-                self._adam.step(weights, gradient, server_round)
-        return as_record(weights.numpy())
-
-
-STRATEGIES: dict[str, type[FedGAT]] = {
-    "fedgat": FedGAT,
-    "fedavg": FedAvg,
-    "fedprox": FedAvg,
-    "local": FedAvg,
-    "mean": Mean,
-    "sync": Sync,
-}

@@ -1,6 +1,5 @@
 """From settings to a network, and between its parameters and one flat vector."""
 
-import pkgutil
 import threading
 
 import numpy as np
@@ -12,6 +11,7 @@ from fedgat_app.config import Config
 from fedgat_app.hashing import seed_of
 from fedgat_app.models.network import Network
 from fedgat_app.models.shape import Shape
+from fedgat_app.plugins import load_class
 
 # By name, so that only a run that uses PyG waits for its import.
 MODELS = {"stgat": "fedgat_app.models.stgat:STGAT", "pna": "fedgat_app.models.pna:PNA"}
@@ -20,7 +20,7 @@ _GLOBAL_GENERATOR = threading.Lock()  # initialisation draws from it, and sites 
 
 def build_network(config: Config, shape: Shape) -> Network:
     with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
-        kind = pkgutil.resolve_name(MODELS[config.model])
+        kind = load_class(MODELS.get(config.model, config.model), Network)
         torch.default_generator.manual_seed(seed_of(config.seed, "weights"))
         return kind(config, shape)
 

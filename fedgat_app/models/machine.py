@@ -6,7 +6,7 @@ import platform
 import torch
 
 from fedgat_app.config import Config
-from fedgat_app.errors import FedGATError
+from fedgat_app.errors import Refusal
 from fedgat_app.models.batch import Placement
 from fedgat_app.models.network import Network
 
@@ -20,7 +20,7 @@ def pick_device(config: Config) -> torch.device:
         torch.backends.cudnn.allow_tf32 = False  # or the GRU would keep ten bits of float32
         return torch.device("cuda")
     if config.device == "cuda":
-        raise FedGATError("device=cuda, but torch finds no CUDA device. Set device=auto or cpu.")
+        raise Refusal("device=cuda, but torch finds no CUDA device. Set device=auto or cpu.")
     return torch.device("cpu")
 
 

@@ -17,6 +17,35 @@ from fedgat_app.data.topology import Topology
 
 Weights = NDArray[np.floating]
 Column = list[str]  # [table, name]
+SITE_ERROR = "site-error"
+
+
+@dataclass(frozen=True)
+class Greet:
+    """Forget the last group's keys. Clear: a Greeting."""
+
+
+@dataclass(frozen=True)
+class Greeting:
+    key: bytes  # public
+    nonce: bytes
+
+
+@dataclass(frozen=True)
+class Join:
+    """Agree keys with these sites, if the site's policy allows the group. No answer."""
+
+    group: dict[str, Greeting]
+    masked: bool
+    sums: bool  # False where the group only scores
+
+
+@dataclass(frozen=True)
+class Reveal:
+    """Clear: the seed of every site's self-mask for the job that began at trip `serial`."""
+
+    serial: int
+    sealed: dict[str, bytes]  # what the peers sent with their uploads
 
 
 @dataclass(frozen=True)
@@ -34,7 +63,7 @@ class Description:
     labelled: str
     labels: list[str]
     has_columns: bool
-    exchange: bool
+    exchange: bool | list[str]
     accounts: int
     transfers: int
     topology: Topology
@@ -61,7 +90,7 @@ class Frame:
 
     config: Config
     members: list[str]
-    partners: list[str]  # the members that exchange with each other
+    partners: list[str]  # the members that the receiving site exchanges with
     periods: Periods  # of the site that receives it
     labels: list[str]
     derive: bool
@@ -87,7 +116,9 @@ class Sketch:
 
 @dataclass(frozen=True)
 class ListColumns:
-    """Clear: a Columns. Sum: the totals behind the mean log degree."""
+    """Clear: a Columns. Sum, if `degrees`: the totals behind the mean log degree."""
+
+    degrees: bool
 
 
 @dataclass(frozen=True)
@@ -168,7 +199,7 @@ class Resume:
 
 @dataclass(frozen=True)
 class Standing:
-    exchange: bool
+    exchange: bool | list[str]
     clock: str | None
     time_unit: float
     latest: float | None  # the last time in the books
@@ -182,7 +213,10 @@ class Score:
 
 
 Job = (
-    Describe
+    Greet
+    | Join
+    | Reveal
+    | Describe
     | CountTimes
     | Agree
     | Sketch
@@ -203,7 +237,7 @@ Job = (
 class Request:
     """A new job, or else the mail that the current one waits for."""
 
-    serial: int
+    trip: int  # counts up through the run
     job: Job | None = None
     mail: dict[str, bytes] = field(default_factory=dict)  # by sender
 
@@ -213,6 +247,8 @@ class Reply:
     sum: dict[str, NDArray[np.int64]] = field(default_factory=dict)  # only ever added up
     to: dict[str, bytes] = field(default_factory=dict)  # only ever relayed, by recipient
     clear: Any = None
+    trip: int = 0  # of the request
+    masked: bool = False
     waiting: bool = False  # the job goes on when the mail arrives
     seconds: float = 0.0
-    error: str | None = None
+    error: str | None = None  # a Refusal's text, or SITE_ERROR

@@ -69,15 +69,14 @@ def agree(
         return Boundary(born, {}, {}), {}
 
     period = transfer_periods(ledger, periods, born)
-    holder = np.append(ledger.holder.codes, -1)
     theirs, keys, first = {}, {}, {}
     for site in partners:
-        code = ledger.holder.values.index(site) if site in ledger.holder.values else -2
-        theirs[site] = np.flatnonzero(holder == code)
+        is_theirs = ledger.held_by([site])
+        theirs[site] = np.flatnonzero(is_theirs)
         crossing = []
         first[site] = np.full(ledger.owned + 1, NEVER, np.int8)
         for near, far in ((ledger.source, ledger.target), (ledger.target, ledger.source)):
-            between = np.flatnonzero((holder[far] == code) & (near >= 0) & (near < ledger.owned))
+            between = np.flatnonzero(is_theirs[far] & (near >= 0) & (near < ledger.owned))
             np.minimum.at(first[site], near[between], period[between])
             crossing.append(ledger.edges.keys[between])
         keys[site] = np.sort(np.concatenate(crossing))

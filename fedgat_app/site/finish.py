@@ -1,9 +1,8 @@
 """The last job of a run: fit the site's heads, measure them, and store its model."""
 
-
-
 from fedgat_app.data.ledger import TEST, TRAIN, VALIDATION
 from fedgat_app.hashing import seed_of
+from fedgat_app.protocol.checkpoints import Checkpoints
 from fedgat_app.protocol.messages import Finish
 from fedgat_app.site.assessment import Held, assess
 from fedgat_app.site.detector import Detector, head_categories, head_columns
@@ -17,6 +16,8 @@ from fedgat_app.site.workspace import Workspace
 
 def finish(work: Workspace, job: Finish, kept: Kept) -> Exchanging[Outcome]:
     config = work.config
+    if config.strategy == "local" and config.rounds:  # the site may have restarted since
+        kept = Checkpoints(work.home).latest() or kept
     learner = Learner.of(work, kept["best"]["weights"] if "best" in kept else job.weights)
     work.store.forget("batch-")
     rows = [work.labelled(split) for split in (TRAIN, VALIDATION, TEST)]
@@ -40,4 +41,5 @@ def finish(work: Workspace, job: Finish, kept: Kept) -> Exchanging[Outcome]:
         head.choose_threshold(head.logits(logits, validation[0]), validation[1], config.max_fpr)
     save_detector(work, detector)
     held = {split: Held(labels[split], columns[split], network[split]) for split in network}
-    return Outcome(clear=assess(detector, held))
+    report = assess(detector, held)
+    return Outcome(clear=report if work.spec.policy.share_metrics else None)

@@ -2,13 +2,17 @@
 
 import pkgutil
 import time
+import traceback
 from collections.abc import Generator
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
-from fedgat_app.errors import FedGATError
+from fedgat_app.errors import FedGATError, Refusal
 from fedgat_app.protocol import messages as m
-from fedgat_app.protocol import sums
 from fedgat_app.protocol.wire import pack, unpack
+from fedgat_app.site import egress
+from fedgat_app.site.gate import Gate, Identity
 from fedgat_app.site.job import Exchanging, Kept, Mail, Outcome
 from fedgat_app.site.workspace import Workspace
 
@@ -29,8 +33,10 @@ JOBS = {
     m.Resume: "scoring:resume",
     m.Score: "scoring:score",
 }
+ERROR_FILE = "error.log"
 
-# "kept" is what finished jobs left. "0", "1", ... are the requests of an unfinished one.
+# "gate" is the gate's memory and "kept" what finished jobs left. An unfinished job adds "job",
+# the request that began it, and "mail 1", "mail 2", ...
 State = dict[str, bytes]
 
 
@@ -38,52 +44,90 @@ State = dict[str, bytes]
 class _Running:
     """A job in this process's memory. It is only a cache: the state can always replay it."""
 
-    serial: int
+    request: m.Request
     steps: Exchanging[Outcome]
     kept: Kept
     taken: int = 0
 
 
 class Site:
-    def __init__(self, work: Workspace) -> None:
-        self.work = work
+    """`logs` is a private folder, for the record of what leaves and for the causes of errors."""
+
+    def __init__(self, work: Workspace, logs: Path, identity: Identity | None = None) -> None:
+        self.work, self.logs, self.identity = work, logs, identity
+        work.deployed = identity is not None
         self._running: _Running | None = None
 
     def handle(self, data: bytes, state: State) -> tuple[bytes, State]:
-        started = time.perf_counter()
-        request: m.Request = unpack(data)
-        if request.job is not None:
-            state = {"kept": state.get("kept", pack({}))}
-        state = state | {str(len(state) - 1): data}
+        started, state = time.perf_counter(), {"gate": pack({}), "kept": pack({})} | state
+        self.logs.mkdir(parents=True, exist_ok=True)
+        memory, gate, trip = unpack(state["gate"]), None, 0
         try:
-            result, kept = self._advance(request.serial, state)
-            if isinstance(result, Outcome):
-                reply = m.Reply(sum=sums.encode(result.sum), clear=result.clear)
-                state = {"kept": pack(kept)}
-            else:
-                reply = m.Reply(
-                    to={site: pack(mail) for site, mail in result.items()}, waiting=True
-                )
-        except FedGATError as error:
-            reply = m.Reply(error=str(error))
-        reply.seconds = time.perf_counter() - started
-        return pack(reply), state
+            request: m.Request = unpack(data)
+            trip = request.trip
+            gate = Gate(self.work.spec.name, self.work.spec.policy, self.identity, memory)
+            reply = self._reply(request, gate, state)
+        except Exception as error:
+            # Its text may quote a row, so it stays here unless it was written to be shared.
+            reply = m.Reply(error=str(error) if isinstance(error, Refusal) else m.SITE_ERROR)
+            self._log_failure(error)
+        state["gate"] = pack(gate.memory if gate else memory)
+        reply.trip, reply.seconds = trip, round(time.perf_counter() - started, 3)
+        return egress.record(self.logs, state.get("kind", b"request").decode(), reply), state
 
-    def _advance(self, serial: int, state: State) -> tuple[Outcome | Mail, Kept]:
-        running, requests = self._running, len(state) - 1
-        if running is None or running.serial != serial or running.taken >= requests:
-            kept = unpack(state["kept"])
-            running = _Running(serial, self._start(unpack(state["0"]).job, kept), kept)
-        self._running = None  # a job that ends or fails cannot be continued
+    def _reply(self, request: m.Request, gate: Gate, state: State) -> m.Reply:
+        mail = gate.admit(request)
+        if request.job is None:
+            state[f"mail {_mails(state) + 1}"] = pack(mail)
+        else:
+            _drop_job(state)
+            state["kind"] = type(request.job).__name__.encode()
+            if isinstance(request.job, m.Greet | m.Join | m.Reveal):
+                return gate.handshake(request.job)
+        begun, result, kept = self._advance(request, state)
+        if not isinstance(result, Outcome):
+            state["job"] = state.get("job") or pack(begun)
+            state["trip"] = pack(begun.trip)
+            return gate.send(result)
+        _drop_job(state)
+        state["kept"] = pack(kept)
+        return gate.answer(begun.trip, result)
+
+    def _advance(self, request: m.Request, state: State) -> tuple[m.Request, Outcome | Mail, Kept]:
+        running, self._running = self._running, None  # a job that ends or fails cannot go on
+        if request.job or running is None or pack(running.request.trip) != state["trip"]:
+            begun, kept = request if request.job else unpack(state["job"]), unpack(state["kept"])
+            running = _Running(begun, self._start(begun, kept), kept)
         try:
-            for index in range(running.taken, requests):
-                mail = {site: unpack(m) for site, m in unpack(state[str(index)]).mail.items()}
-                outgoing = running.steps.send(mail) if index else next(running.steps)
+            for index in range(running.taken, _mails(state) + 1):
+                if index:
+                    mail = unpack(state[f"mail {index}"])
+                    outgoing = running.steps.send({s: unpack(letter) for s, letter in mail.items()})
+                else:
+                    outgoing = next(running.steps)
         except StopIteration as finished:
-            return finished.value, running.kept
-        running.taken, self._running = requests, running
-        return outgoing, running.kept
+            return running.request, finished.value, running.kept
+        running.taken, self._running = _mails(state) + 1, running
+        return running.request, outgoing, running.kept
 
-    def _start(self, job: m.Job, kept: Kept) -> Exchanging[Outcome]:
-        result = pkgutil.resolve_name(f"fedgat_app.site.{JOBS[type(job)]}")(self.work, job, kept)
+    def _start(self, request: m.Request, kept: Kept) -> Exchanging[Outcome]:
+        job = pkgutil.resolve_name(f"fedgat_app.site.{JOBS[type(request.job)]}")
+        result = job(self.work, request.job, kept)
         return (yield from result) if isinstance(result, Generator) else result
+
+    def _log_failure(self, error: Exception) -> None:
+        """The message, a blank line, then the traceback."""
+        is_plain = isinstance(error, FedGATError | OSError)
+        message = str(error) if is_plain else f"{type(error).__name__}: {error}"
+        with suppress(OSError):  # the failure may be a full disk
+            text = f"{message}\n\n{''.join(traceback.format_exception(error))}"
+            (self.logs / ERROR_FILE).write_text(text, encoding="utf-8")
+
+
+def _mails(state: State) -> int:
+    return sum(key.startswith("mail ") for key in state)
+
+
+def _drop_job(state: State) -> None:
+    for key in state.keys() - {"gate", "kept", "kind"}:
+        del state[key]

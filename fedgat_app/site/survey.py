@@ -10,6 +10,7 @@ from fedgat_app.data.quantiles import Floats, Tally
 from fedgat_app.data.splits import find_cuts, held_twice, leaves_transfers, period_of, time_counter
 from fedgat_app.data.topology import topology_of
 from fedgat_app.models.machine import pick_device
+from fedgat_app.plugins import check_inside_app
 from fedgat_app.protocol import messages as m
 from fedgat_app.protocol.sums import COUNTS
 from fedgat_app.site import boundary
@@ -68,10 +69,10 @@ def count_times(work: Workspace, job: m.CountTimes, kept: Kept) -> Outcome:
 
 def agree(work: Workspace, job: m.Agree, kept: Kept) -> Exchanging[Outcome]:
     work.store.put("agreed", job)
-    ledger, partners = work.ledger, []
-    if ledger.name in job.frame.partners and ledger.policy.exchange:
-        partners = [site for site in job.frame.partners if site != ledger.name]
-    agreed, differences = yield from boundary.agree(ledger, job.frame.periods, partners)
+    if work.deployed:
+        check_inside_app(job.frame.config.model)
+    frame = job.frame
+    agreed, differences = yield from boundary.agree(work.ledger, frame.periods, frame.partners)
     work.store.put("boundary", agreed)
     return Outcome(clear=differences)
 
@@ -83,6 +84,8 @@ def list_columns(work: Workspace, job: m.ListColumns, kept: Kept) -> Outcome:
         [[table, name] for table, features in tables.items() for name in features.categories],
         float(work.label_weights(work.labelled(TRAIN)).sum()),
     )
+    if not job.degrees:
+        return Outcome(clear=columns)
     events = work.events(TRAIN)
     degree = np.bincount(2 * events.node + (events.direction > 0))[: 2 * work.ledger.owned]
     degree = degree[degree > 0]

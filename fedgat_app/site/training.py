@@ -10,6 +10,7 @@ from fedgat_app.data.metrics import mean_pr_auc
 from fedgat_app.hashing import seed_of
 from fedgat_app.models.graph import Index
 from fedgat_app.models.optimiser import Adam
+from fedgat_app.protocol.checkpoints import Checkpoints
 from fedgat_app.protocol.messages import Round, Step
 from fedgat_app.protocol.progress import Figures
 from fedgat_app.site.job import Exchanging, Kept, Outcome
@@ -19,7 +20,10 @@ from fedgat_app.site.workspace import Workspace
 
 
 def run_round(work: Workspace, job: Round, kept: Kept) -> Exchanging[Outcome]:
-    config = work.config
+    config, checkpoints = work.config, Checkpoints(work.home)
+    if kept.get("round", 0) != job.number - 1:  # after a restart, or a round that is asked again
+        kept.clear()
+        kept |= checkpoints.latest(before=job.number) or {}
     learner = Learner.of(work, kept.get("weights", job.weights))
     stale = yield from learner.refresh(TRAIN)
     figures = Figures()
@@ -27,7 +31,7 @@ def run_round(work: Workspace, job: Round, kept: Kept) -> Exchanging[Outcome]:
         figures = yield from _evaluate(learner, stale)
     sums = {"figures": figures.weighted(job.share)}
 
-    if config.strategy == "local" and job.number > 1:
+    if "weights" in kept:  # under `local`, where each site keeps its own best round
         best = kept.get("best")
         if best is None or figures.merit() > tuple(best["merit"]):
             kept["best"] = {"merit": figures.merit(), "weights": kept["weights"]}
@@ -40,6 +44,8 @@ def run_round(work: Workspace, job: Round, kept: Kept) -> Exchanging[Outcome]:
             kept["weights"] = trained
         else:
             sums["update"] = job.share * (trained.astype(np.float64) - job.weights)
+    kept["round"] = job.number
+    checkpoints.save(job.number, kept)
     return Outcome(sums)
 
 

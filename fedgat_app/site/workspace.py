@@ -14,11 +14,18 @@ from fedgat_app.data.encoding import Encoding, Features
 from fedgat_app.data.features import context_features, named_features
 from fedgat_app.data.ledger import NO_ONE, TEST, TRAIN, VALIDATION, Ledger
 from fedgat_app.data.reader import read_ledger
+from fedgat_app.data.spec import SiteSpec, load_spec
 from fedgat_app.data.splits import held_twice, split_rows
+from fedgat_app.errors import FedGATError
 from fedgat_app.models.graph import Graph, Index, Matrix
 from fedgat_app.protocol.messages import Agree, Frame
 from fedgat_app.site.boundary import Border, Boundary, transfer_periods
 from fedgat_app.site.store import Store
+
+
+def simulated_sketch_key(seed: int, site: str) -> bytes:
+    """From the seed, so that simulations repeat. It is no secret."""
+    return hashlib.sha256(f"{seed} {site}".encode()).digest()
 
 
 class Workspace:
@@ -27,10 +34,16 @@ class Workspace:
     def __init__(self, folder: Path, home: Path, out: Path, store: Store, threads: int) -> None:
         self.folder, self.home, self.out = folder, home, out
         self.store, self.threads = store, threads
+        self.deployed = False
+        self.sketch_key: bytes | None = None  # a deployed site's own
+
+    @cached_property
+    def spec(self) -> SiteSpec:
+        return load_spec(self.folder)
 
     @property
     def ledger(self) -> Ledger:
-        return self.store.get("ledger", lambda: read_ledger(self.folder))
+        return self.store.get("ledger", lambda: read_ledger(self.folder, self.spec))
 
     @property
     def agreed(self) -> Agree:
@@ -53,8 +66,10 @@ class Workspace:
         return self.store.get("encoding")
 
     def secret(self) -> bytes:
-        """The key behind the site's sketch vectors. From the seed, so that simulations repeat."""
-        return hashlib.sha256(f"{self.config.seed} {self.ledger.name}".encode()).digest()
+        """The key behind the site's sketch vectors."""
+        if self.deployed and not self.sketch_key:
+            raise FedGATError("A deployed site needs a sketch key of its own.")
+        return self.sketch_key or simulated_sketch_key(self.config.seed, self.spec.name)
 
     @cached_property
     def split(self) -> NDArray[np.int8]:

@@ -1,0 +1,67 @@
+"""What a run takes from before it: an earlier run's model (`from`), or its own checkpoint."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from fedgat_app.config import Config
+from fedgat_app.errors import FedGATError
+from fedgat_app.federation.strategy import Progress
+from fedgat_app.models.network import Network
+from fedgat_app.protocol import stored
+from fedgat_app.protocol.checkpoints import Checkpoints
+from fedgat_app.protocol.messages import Description
+
+FREE_ON_RESUME = {"resume", "rounds", "patience", "quorum", "timeout", "threads", "device"}
+
+
+class EarlierRun:
+    def __init__(self, folder: Path) -> None:
+        if not (folder / stored.MODEL_FILE).exists():
+            raise FedGATError(f"from: {folder} is not a finished run with a shared model.")
+        self.folder, document = folder, stored.read_json(folder / stored.MODEL_FILE)
+        self.config = Config.from_settings(document["config"])
+        self.encoding = stored.encoding_from(document["encoding"])
+        self.labelled, self.labels = document["labelled"], document["labels"]
+
+    def settings_for(self, config: Config, say: Callable[[str], None]) -> Config:
+        """`config`, with the settings that the earlier weights cannot do without."""
+        fixed = self.config.fixed_by_weights()
+        if config.exchange == "auto":
+            fixed["exchange"] = self.config.exchange
+            if self.config.exchange in ("forward", "full"):
+                fixed["batch_size"] = 0
+        inherited = replace(config, **fixed)
+        if changed := dict(inherited.settings().items() - config.settings().items()):
+            say(f"From the earlier run: {', '.join(f'{k}={changed[k]}' for k in sorted(changed))}.")
+        return inherited
+
+    def load_into(self, network: Network, labelled: str) -> None:
+        if labelled != self.labelled:
+            raise FedGATError(f"from: that run has labels on {self.labelled}, these on {labelled}.")
+        stored.load_weights(self.folder, network)
+
+
+class Resumable:
+    """The coordinator's checkpoints, which only the same settings and books may continue."""
+
+    def __init__(self, out: Path, config: Config, sites: dict[str, Description]) -> None:
+        self.checkpoints = Checkpoints(out)
+        self.facts = {
+            f"the setting {key}": value
+            for key, value in config.settings().items()
+            if key not in FREE_ON_RESUME
+        } | {f"the site {name}": site.fingerprint for name, site in sites.items()}
+
+    def save(self, progress: Progress) -> None:
+        self.checkpoints.save(progress.trained, {"facts": self.facts, "progress": vars(progress)})
+
+    def load(self, say: Callable[[str], None]) -> Progress | None:
+        saved = self.checkpoints.latest()
+        if saved is None:
+            return None
+        if changed := sorted({what for what, _ in saved["facts"].items() ^ self.facts.items()}):
+            raise FedGATError(f"Cannot resume, because {' and '.join(changed)} changed.")
+        progress = Progress(**saved["progress"])
+        say(f"Resuming after round {progress.trained}.")
+        return progress

@@ -1,0 +1,62 @@
+"""A run's folder: RUN.partial while it trains, and RUN once it is whole."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from fedgat_app.errors import FedGATError
+from fedgat_app.output import check_free, partial_folder, publish
+
+CHECKPOINTS, SCRATCH, LOCK = "checkpoints", "scratch", "run.lock"
+
+
+def can_resume(out: Path) -> bool:
+    return any(partial_folder(out).glob(f"{CHECKPOINTS}/*.msgpack"))
+
+
+def resume_hint(out: Path) -> str:
+    kept = f" Completed rounds are in {partial_folder(out)}: set resume=true to go on from them."
+    return kept if can_resume(out) else ""
+
+
+def tidy(out: Path) -> None:
+    """Remove what an unfinished run left, except completed rounds. A live run is left alone."""
+    partial = partial_folder(out)
+    if (partial / LOCK).exists():
+        try:
+            with FileLock(partial / LOCK, timeout=0):
+                shutil.rmtree(partial / SCRATCH if can_resume(out) else partial, ignore_errors=True)
+        except Timeout:
+            return
+
+
+@contextmanager
+def run_folder(out: Path, *, resume: bool) -> Iterator[Path]:
+    """With `resume` and nothing to resume, the run starts from the beginning."""
+    check_free(out)
+    tidy(out)
+    partial = partial_folder(out)
+    if partial.exists() and not (partial / LOCK).exists():
+        raise FedGATError(f"{partial} is in the way. Remove it, or choose another folder.")
+    partial.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(partial / LOCK, timeout=0).acquire()
+    except Timeout:
+        raise FedGATError(f"Another run is writing {out}.") from None
+    try:
+        with lock:
+            if can_resume(out) and not resume:
+                raise FedGATError(f"{out} has an unfinished run. To start again, remove it.")
+            yield partial
+            publish(partial, out)
+        # Only now: until the rename, a crash had to be able to resume.
+        for folder in (out / SCRATCH, out / CHECKPOINTS, *out.glob(f"sites/*/{CHECKPOINTS}")):
+            shutil.rmtree(folder, ignore_errors=True)
+        (out / LOCK).unlink(missing_ok=True)
+    except (FedGATError, OSError) as error:
+        raise FedGATError(f"{error}{resume_hint(out)}") from error
+    finally:
+        tidy(out)

@@ -1,0 +1,65 @@
+"""Keys that each pair of sites shares, and mail that only its recipient can open."""
+
+import os
+from dataclasses import dataclass
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from fedgat_app.errors import Refusal
+from fedgat_app.protocol.messages import Greeting
+from fedgat_app.protocol.wire import pack
+
+KEY_BYTES, NONCE_BYTES = 32, 12
+
+
+def new_private_key() -> bytes:
+    return X25519PrivateKey.generate().private_bytes_raw()
+
+
+def public_key(private: bytes) -> bytes:
+    return X25519PrivateKey.from_private_bytes(private).public_key().public_bytes_raw()
+
+
+def derive(secret: bytes, *purpose: object) -> bytes:
+    return HKDF(SHA256(), KEY_BYTES, salt=None, info=pack(["fedgat", *purpose])).derive(secret)
+
+
+@dataclass(frozen=True)
+class Session:
+    """One site's secrets for one group. Each site's fresh nonce makes them unlike any before."""
+
+    site: str
+    secrets: dict[str, bytes]  # by peer
+
+    @classmethod
+    def agree(cls, site: str, private: bytes, group: dict[str, Greeting]) -> "Session":
+        """Two sites get the same secret only if they were shown the same group."""
+        own = X25519PrivateKey.from_private_bytes(private)
+        transcript = [[name, group[name].key, group[name].nonce] for name in sorted(group)]
+        secrets = {}
+        for peer in sorted(group.keys() - {site}):
+            try:
+                shared = own.exchange(X25519PublicKey.from_public_bytes(group[peer].key))
+            except ValueError:
+                raise Refusal(f"the key given for {peer} is not a valid one.") from None
+            secrets[peer] = derive(shared, "pair", transcript)
+        return cls(site, secrets)
+
+    def seal(self, peer: str, place: list[object], data: bytes) -> bytes:
+        """`place` says what the mail is and when it was sent; it opens at no other."""
+        nonce = os.urandom(NONCE_BYTES)
+        return nonce + self._cipher(peer, self.site, peer).encrypt(nonce, data, pack(place))
+
+    def open(self, peer: str, place: list[object], sealed: bytes) -> bytes:
+        try:
+            nonce, body = sealed[:NONCE_BYTES], memoryview(sealed)[NONCE_BYTES:]
+            return self._cipher(peer, peer, self.site).decrypt(nonce, body, pack(place))
+        except (InvalidTag, KeyError, ValueError):
+            raise Refusal(f"mail from {peer} was altered, replayed or not meant for it.") from None
+
+    def _cipher(self, peer: str, sender: str, recipient: str) -> ChaCha20Poly1305:
+        return ChaCha20Poly1305(derive(self.secrets[peer], "mail", sender, recipient))

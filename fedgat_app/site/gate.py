@@ -1,0 +1,108 @@
+"""The site's policy and protections, between its jobs and the wire."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from fedgat_app.data.policy import Policy
+from fedgat_app.errors import Refusal
+from fedgat_app.protocol import masking, sums
+from fedgat_app.protocol.messages import Greet, Greeting, Join, Reply, Request, Reveal
+from fedgat_app.protocol.sealing import KEY_BYTES, Session, new_private_key, public_key
+from fedgat_app.protocol.wire import pack
+from fedgat_app.site.job import Mail, Outcome
+
+DEPLOYED_LEAST_GROUP = 3
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a deployed site got at enrolment. A simulated site has none, and pins nothing."""
+
+    private: bytes  # X25519
+    pinned: dict[str, bytes]  # the other sites' public keys
+
+
+@dataclass
+class Gate:
+    """`memory` is plain values, which the site's state carries from one request to the next."""
+
+    site: str
+    policy: Policy
+    identity: Identity | None
+    memory: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def session(self) -> Session:
+        if "secrets" not in self.memory:
+            raise Refusal("it has not joined a group of sites.")
+        return Session(self.site, self.memory["secrets"])
+
+    def admit(self, request: Request) -> dict[str, bytes]:
+        """Check that a request is new, and open its mail."""
+        before = self.memory.get("trip", -1)
+        if not isinstance(request.job, Greet) and request.trip <= before:
+            raise Refusal("a request came twice, or out of order.")
+        self.memory["trip"] = request.trip
+        if request.job is not None:
+            return {}
+        awaited = self.memory.pop("awaited", None)
+        if awaited != sorted(request.mail):
+            raise Refusal("the mail that came is not the mail that it waits for.")
+        return {s: self.session.open(s, ["mail", before], m) for s, m in request.mail.items()}
+
+    def handshake(self, job: Greet | Join | Reveal) -> Reply:
+        if isinstance(job, Greet):
+            private = self.identity.private if self.identity else new_private_key()
+            greeting = Greeting(public_key(private), os.urandom(KEY_BYTES))
+            self.memory = {"trip": self.memory["trip"], "greeting": greeting, "private": private}
+            return Reply(clear=greeting)
+        if isinstance(job, Join):
+            self._join(job)
+            return Reply()
+        serial, seed = self.memory.pop("upload", (None, None))
+        if serial != job.serial:
+            raise Refusal("it reveals masks only once, and only for its latest upload.")
+        return Reply(clear=masking.reveal(self.session, serial, seed, job.sealed))
+
+    def send(self, mail: Mail) -> Reply:
+        session, place = self.session, ["mail", self.memory["trip"]]
+        if barred := [s for s in mail if not (self.policy.allows(s) and s in session.secrets)]:
+            raise Refusal(f"its policy allows no exchange with {', '.join(barred)}.")
+        self.memory["awaited"] = sorted(mail)  # every exchange goes both ways
+        sealed = {site: session.seal(site, place, pack(letter)) for site, letter in mail.items()}
+        return Reply(to=sealed, waiting=True)
+
+    def answer(self, serial: int, outcome: Outcome) -> Reply:
+        session, fixed = self.session, sums.encode(outcome.sum)
+        if fixed and not self.memory["sums"]:
+            raise Refusal("it joined this group on the understanding that nothing is summed.")
+        if not (fixed and self.memory["masked"]):
+            return Reply(sum=fixed, clear=outcome.clear)
+        if serial <= self.memory["serial"]:
+            raise Refusal("it never uses a mask twice.")
+        upload, seed, sealed = masking.mask(session, serial, fixed)
+        self.memory |= {"serial": serial, "upload": (serial, seed)}
+        return Reply(sum=upload, masked=True, to=sealed, clear=outcome.clear)
+
+    def _join(self, job: Join) -> None:
+        # Popped, so that one nonce opens one session and its count of masks never starts over.
+        greeting, private = self.memory.pop("greeting", None), self.memory.pop("private", b"")
+        if greeting is None or job.group.get(self.site) != greeting:
+            raise Refusal("the group does not hold its own fresh greeting.")
+        for peer in sorted(job.group.keys() - {self.site}):
+            if self.identity and self.identity.pinned.get(peer) != job.group[peer].key:
+                raise Refusal(f"the key given for {peer} is not the one pinned at enrolment.")
+        masked = job.masked and len(job.group) > 1
+        if job.sums:
+            self._check_policy(len(job.group), masked)
+        secrets = Session.agree(self.site, private, job.group).secrets
+        self.memory |= {"secrets": secrets, "masked": masked, "sums": job.sums, "serial": -1}
+
+    def _check_policy(self, group: int, masked: bool) -> None:
+        policy, deployed = self.policy, self.identity is not None
+        least = policy.min_group or (DEPLOYED_LEAST_GROUP if deployed else 1)
+        if group < least:
+            raise Refusal(f"its policy (min-group) needs {least} sites in a sum, not {group}.")
+        if not masked and not (not deployed if policy.unmasked is None else policy.unmasked):
+            raise Refusal("its policy (allow-unmasked) refuses a sum that is not masked.")
