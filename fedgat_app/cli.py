@@ -50,6 +50,16 @@ def parser() -> argparse.ArgumentParser:
     sub = command("audit", "Summarise what left each site.")
     sub.add_argument("path", type=Path, metavar="RUN", help="a run, a site's part, or egress.jsonl")
 
+    sub = command("compare", "Measure what joining adds to each site's own trees.")
+    sub.add_argument("sites", type=Path, metavar="SITES", help=SITES)
+    sub.add_argument("--out", type=Path, required=True, metavar="DIR", help="run again to resume")
+    sub.add_argument("--set", action="append", default=[], metavar="KEY=A,B", dest="settings")
+    sub.add_argument("--seeds", type=int, default=3, metavar="N", help="default: %(default)s")
+    sub.add_argument(
+        "--budget", default="2%", metavar="SHARE", help="of rows, as alerts; default: %(default)s"
+    )
+    sub.add_argument("--jobs", type=int, metavar="N", help="runs at a time; default: one a core")
+
     sub = command("score", "Write each site's rows, highest risk first, with reasons for alerts.")
     sub.add_argument("sites", type=Path, metavar="SITES", help=SITES)
     sub.add_argument("--run", type=Path, required=True, metavar="RUN")

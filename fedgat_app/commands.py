@@ -73,6 +73,19 @@ def train(sites: Path, out: Path, settings: list[str], engine: str) -> None:
     print(f"Results are in {out}")
 
 
+def compare(sites: Path, out: Path, settings: list[str], budget: str, **options: Any) -> None:
+    from fedgat_app.comparison.run import compare
+    from fedgat_app.report.comparison_page import print_comparison
+
+    try:
+        share = float(budget.removesuffix("%")) / (100 if budget.endswith("%") else 1)
+    except ValueError:
+        raise FedGATError(f"--budget takes a share such as 2% or 0.02, not '{budget}'.") from None
+    grid = {key: values.split(",") for key, values in _settings(settings).items()}
+    print_comparison(compare(sites, out, grid, budget=share, verbose=True, **options))
+    print(f"The report is {out / 'report.html'}")
+
+
 def score(sites: Path, run: Path, out: Path, since: str | None, top: int | None) -> None:
     results = api.write_scores(sites, run, out, since=since, top=top, say=print)
     figures = ("rows", "positives", "pr_auc", "recall", "precision")

@@ -1,0 +1,1 @@
+"""Own trees against the federation against pooled rows, over a grid of settings and seeds."""

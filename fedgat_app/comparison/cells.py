@@ -1,0 +1,51 @@
+"""One finished piece of a comparison, and its file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgat_app.data.metrics import Values
+from fedgat_app.errors import FedGATError
+from fedgat_app.protocol.wire import pack, unpack
+
+FORMAT = 1
+OWN, FEDERATED, NETWORK, POOLED = DETECTORS = ("own-trees", "federated", "network", "pooled")
+
+
+@dataclass(frozen=True)
+class Tested:
+    """One detector on one site's labelled test rows."""
+
+    keys: NDArray[np.uint64]  # equal for one row, whichever the seed and whichever site holds it
+    time: Values  # NaN where there is none
+    labels: Values  # [rows, labels], like the next two
+    logits: Values
+    alerts: NDArray[np.bool_]  # by the threshold chosen on validation
+    validation_pr_auc: float | None
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A federation's run, or the baselines, for one setting and seed."""
+
+    tested: dict[str, dict[str, Tested]]  # by detector, then by site
+    facts: dict[str, Any]  # the run's metrics, or the baselines' chosen parameters
+
+    def save(self, path: Path) -> None:
+        tested = {d: {s: vars(t) for s, t in sites.items()} for d, sites in self.tested.items()}
+        path.write_bytes(pack({"format": FORMAT, "tested": tested, "facts": self.facts}))
+
+    @classmethod
+    def load(cls, path: Path) -> "Cell":
+        try:
+            document = unpack(path.read_bytes())
+            tested = {
+                detector: {site: Tested(**parts) for site, parts in sites.items()}
+                for detector, sites in document["tested"].items()
+            }
+            return cls(tested, document["facts"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise FedGATError(f"{path} is damaged. Remove it, and run again.") from error

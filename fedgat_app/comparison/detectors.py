@@ -1,0 +1,127 @@
+"""Training the detectors that are compared, and keeping their test scores."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgat_app.comparison.cells import FEDERATED, NETWORK, OWN, POOLED, Cell, Tested
+from fedgat_app.comparison.search import search_trees
+from fedgat_app.config import Config
+from fedgat_app.data.ledger import TEST, TRAIN, VALIDATION
+from fedgat_app.data.metrics import Values, mean_pr_auc
+from fedgat_app.engines.inline import inline_federation
+from fedgat_app.federation.run import run_federation
+from fedgat_app.hashing import scramble, seed_of
+from fedgat_app.models.graph import Index, Matrix
+from fedgat_app.site.assessment import assessment_of
+from fedgat_app.site.detector import head_categories, head_columns
+from fedgat_app.site.head import Head
+from fedgat_app.site.trees import tree_logits
+from fedgat_app.site.workspace import Workspace
+
+Say = Callable[[str], None]
+Works = dict[str, Workspace]
+HELD = (VALIDATION, TEST)
+
+
+def federated(folders: dict[str, Path], config: Config, run: Path, threads: int, say: Say) -> Cell:
+    """The detector that `fedgat train` gives, and its network alone."""
+    tested: dict[str, dict[str, Tested]] = {FEDERATED: {}, NETWORK: {}}
+    with _federation(folders, config, run, threads, say) as (metrics, works):
+        for name, work in works.items():
+            found = assessment_of(work)
+            logits = {split: found.scores[split].logits for split in HELD}
+            tested[FEDERATED][name] = _tested(work, logits, found.scores[TEST].alerts)
+            tested[NETWORK][name] = _tested(work, {s: found.scores[s].network for s in HELD})
+            # Whoever compares holds every site's files, so nothing is withheld from them.
+            metrics["sites"][name] |= found.report
+    return Cell(tested, metrics)
+
+
+def baselines(folders: dict[str, Path], config: Config, run: Path, threads: int, say: Say) -> Cell:
+    """Each site's own trees, and trees on the rows of all. `config` only prepares the columns."""
+    with _federation(folders, config, run, max(threads // len(folders), 1), say) as (_, works):
+        groups = [(OWN, {name: work}) for name, work in works.items()]
+        groups += [(POOLED, works)] * (len(works) > 1)
+        cell = Cell({}, {})
+        for detector, group in groups:
+            say(f"Searching {detector} for {', '.join(group)}.")
+            tested, chosen = _trees(group, config, threads)
+            cell.tested.setdefault(detector, {}).update(tested)
+            cell.facts.setdefault(detector, {}).update(dict.fromkeys(group, chosen))
+    return cell
+
+
+@contextmanager
+def _federation(
+    folders: dict[str, Path], config: Config, run: Path, threads: int, say: Say
+) -> Iterator[tuple[dict[str, Any], Works]]:
+    with inline_federation(folders, run, threads=threads) as (roster, host):
+        metrics = run_federation(roster, config, run, say)
+        yield metrics, {name: site.work for name, site in host.sites.items()}
+
+
+def _trees(works: Works, config: Config, threads: int) -> tuple[dict[str, Tested], list[Any]]:
+    """One model for each label on these sites' rows, and the parameters that each was given."""
+    train, validation = (pooled_rows(works, split) for split in (TRAIN, VALIDATION))
+    found = [
+        search_trees(
+            (train[0], train[1][:, label]),
+            (validation[0], validation[1][:, label]),
+            head_categories(next(iter(works.values()))),
+            seed=seed_of(config.seed, "trees"),
+            threads=threads,
+        )
+        for label in range(train[1].shape[1])
+    ]
+
+    def logits(work: Workspace, split: int) -> Values:
+        x = head_columns(work, split, work.labelled(split))
+        each = [np.zeros(len(x)) if trees is None else tree_logits(trees, x) for trees, _ in found]
+        return np.stack(each, axis=1)
+
+    tested = {n: _tested(work, {s: logits(work, s) for s in HELD}) for n, work in works.items()}
+    return tested, [parameters for _, parameters in found]
+
+
+def pooled_rows(works: Works, split: int) -> tuple[Matrix, Matrix]:
+    """The columns and labels of the sites' labelled rows, with a crossing transfer only once."""
+    columns, labels, seen = [], [], np.empty(0, np.uint64)
+    for work in works.values():
+        rows = work.labelled(split)
+        keys = _keys(work, rows)
+        rows, seen = rows[~np.isin(keys, seen)], np.append(seen, keys)
+        columns.append(head_columns(work, split, rows))
+        labels.append(work.labels[rows])
+    return np.concatenate(columns), np.concatenate(labels)
+
+
+def _keys(work: Workspace, rows: Index) -> NDArray[np.uint64]:
+    """Two banks' copies of a transfer share a key. Their accounts do not, even with one id."""
+    keys = work.ledger.rows.keys[rows]
+    return np.where(work.halved[rows], keys, scramble(keys, seed_of(work.ledger.name)))
+
+
+def _tested(
+    work: Workspace, logits: dict[int, Values], alerts: NDArray[np.bool_] | None = None
+) -> Tested:
+    """Without `alerts`, the threshold is chosen as the site's head chooses its own."""
+    rows, time = work.labelled(TEST), work.ledger.rows.time
+    known = work.labels[work.labelled(VALIDATION)]
+    if alerts is None:
+        heads = [Head() for _ in known.T]
+        for head, scores, labels in zip(heads, logits[VALIDATION].T, known.T, strict=True):
+            head.choose_threshold(scores.astype(np.float64), labels, work.config.max_fpr)
+        alerts = logits[TEST] >= np.array([head.threshold for head in heads])
+    return Tested(
+        keys=_keys(work, rows),
+        time=np.full(len(rows), np.nan) if time is None else time[rows],
+        labels=work.labels[rows],
+        logits=logits[TEST],
+        alerts=alerts,
+        validation_pr_auc=mean_pr_auc(known, logits[VALIDATION]),
+    )

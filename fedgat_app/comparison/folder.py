@@ -1,0 +1,90 @@
+"""A comparison's folder, which keeps each finished cell so that the same command can resume."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from fedgat_app import __version__
+from fedgat_app.comparison.cells import FORMAT
+from fedgat_app.config import Config
+from fedgat_app.errors import FedGATError
+from fedgat_app.output import check_free
+from fedgat_app.protocol import stored
+
+ANSWER_FILE, RESULTS_FILE = "comparison.json", "results.csv"
+LOCK_FILE = "fedgat-compare.lock"
+
+
+def cell_name(kind: str, config: Config, fingerprints: dict[str, str]) -> str:
+    """A hash of all that a cell depends on, so that nothing stale is ever taken for it."""
+    settings = {key: value for key, value in config.settings().items() if key != "threads"}
+    inputs = json.dumps([FORMAT, __version__, settings, fingerprints], sort_keys=True)
+    return f"{kind}-{hashlib.sha256(inputs.encode()).hexdigest()[:24]}.msgpack"
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Files are written in `scratch`, and moved into place once whole."""
+
+    out: Path
+
+    @property
+    def cells(self) -> Path:
+        return self.out / "cells"
+
+    @property
+    def scratch(self) -> Path:
+        return self.cells / "unfinished"
+
+
+@contextmanager
+def opened(out: Path, names: set[str], fingerprints: dict[str, str]) -> Iterator[Folder]:
+    """`out` is new, or holds an unfinished comparison, or a finished one that this one extends."""
+    folder, existed = Folder(out), out.exists()
+    marker = folder.cells / "format.json"
+    if not marker.exists():
+        check_free(out)
+        folder.cells.mkdir(parents=True, mode=0o700)  # cells hold scores and labels
+        stored.write_json(marker, {})
+    stored.read_json(marker)
+    try:
+        lock = FileLock(folder.cells / LOCK_FILE).acquire(blocking=False)
+    except Timeout:
+        raise FedGATError(f"Another command is writing {out}.") from None
+    try:
+        with lock:
+            _check_extends(out, names, fingerprints)
+            shutil.rmtree(folder.scratch, ignore_errors=True)
+            folder.scratch.mkdir()
+            try:
+                yield folder
+            finally:
+                shutil.rmtree(folder.scratch, ignore_errors=True)
+    finally:
+        if not any(folder.cells.glob("*.msgpack")):  # nothing to resume from
+            shutil.rmtree(folder.cells)
+            if not (existed or any(out.iterdir())):
+                out.rmdir()
+
+
+def _check_extends(out: Path, names: set[str], fingerprints: dict[str, str]) -> None:
+    if not (out / ANSWER_FILE).exists():
+        return
+    earlier = stored.read_json(out / ANSWER_FILE)
+    if changed := sorted({site for site, _ in earlier["data"].items() ^ fingerprints.items()}):
+        why = f"on other data ({', '.join(changed)} changed)"
+    elif earlier["version"] != __version__:
+        why = f"by fedgat {earlier['version']}"
+    elif not names.issuperset(earlier["cells"]):
+        why = "with settings or seeds that this command leaves out"
+    else:
+        return
+    raise FedGATError(
+        f"{out} holds a finished comparison {why}. Choose another folder, or remove it first."
+    )
