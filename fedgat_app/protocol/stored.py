@@ -1,6 +1,8 @@
 """The files of a run: JSON with a format version, and safetensors. Never pickle."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +25,20 @@ def write_json(path: Path, document: dict[str, Any], indent: int | None = 1) -> 
     path.write_text(text + "\n", encoding="utf-8")
 
 
-def read_json(path: Path) -> dict[str, Any]:
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Blame this file for whatever goes wrong in making sense of it."""
     try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise FedGATError(f"{path} is missing or damaged: {cause}") from error
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    with reading(path):
         document = json.loads(path.read_bytes())
         written_as = document["format"]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise FedGATError(f"{path} is missing or damaged: {error}") from error
     if written_as != FORMAT:
         raise FedGATError(f"{path} has format {written_as}, from a later release. Upgrade fedgat.")
     return document
@@ -54,8 +64,9 @@ def site_model(run: Path, site: str) -> tuple[Frame, Encoding]:
     if not (run / "sites" / site).is_dir():
         trained = ", ".join(sorted(path.name for path in (run / "sites").iterdir()))
         raise FedGATError(f"{run} has no model for the site {site}, only for {trained}.")
-    document = read_json(run / "sites" / site / MODEL_FILE)
-    return frame_from(document["frame"]), encoding_from(document["encoding"])
+    with reading(path := run / "sites" / site / MODEL_FILE):
+        document = read_json(path)
+        return frame_from(document["frame"]), encoding_from(document["encoding"])
 
 
 def frame_from(document: dict[str, Any]) -> Frame:

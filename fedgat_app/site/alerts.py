@@ -17,6 +17,7 @@ from fedgat_app.site.reasons import REASONS, Explanation
 from fedgat_app.site.workspace import Workspace
 
 FORMULA = r"^('*[=+\-@\t\r])"  # a leading apostrophe makes a spreadsheet show such a cell as text
+NUMBER = r"^[+-]?[0-9.]+$"  # no formula, so the id -5 stays as it is in the books
 NUMBERS = ("score", "alert", "amount")
 
 
@@ -52,13 +53,17 @@ def read_alerts(path: Path) -> pd.DataFrame:
     for name in table:
         if name.split(".")[0] in NUMBERS:
             table[name] = table[name].astype(int if name == "alert" else float)
+        elif name == "time":
+            is_date = table[name].str.contains(":", na=False).any()
+            table[name] = (pd.to_datetime if is_date else pd.to_numeric)(table[name])
         else:
             table[name] = table[name].str.replace("^'" + FORMULA[1:], r"\1", regex=True)
     return table
 
 
 def _as_text(cells: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(cells, FORMULA, r"'\1", max_replacements=1)
+    marked = pc.replace_substring_regex(cells, FORMULA, r"'\1", max_replacements=1)
+    return pc.if_else(pc.match_substring_regex(cells, NUMBER), cells, marked)
 
 
 def _transfer_columns(ledger: Ledger, rows: Index) -> dict[str, pa.Array]:
@@ -70,10 +75,17 @@ def _transfer_columns(ledger: Ledger, rows: Index) -> dict[str, pa.Array]:
             holders = _as_text(pa.array(ledger.holder.values))
             columns[f"{name}-site"] = holders.take(pa.array(ledger.holder.codes).take(nodes))
     if ledger.edges.time is not None:
-        time = pa.array(ledger.edges.time[rows] / ledger.time_unit, from_pandas=True)
-        if ledger.clock == "date":
-            time = pc.floor(time).cast(pa.int64()).cast(pa.timestamp("s"))
-        columns["time"] = time
+        columns["time"] = _times(ledger.edges.time[rows] / ledger.time_unit, ledger.clock)
     if ledger.amount is not None:
         columns["amount"] = pa.array(ledger.amount[rows], from_pandas=True)
     return columns
+
+
+def _times(times: Values, clock: str | None) -> pa.Array:
+    if clock == "date":
+        return pa.array(np.floor(times), from_pandas=True).cast(pa.int64()).cast(pa.timestamp("s"))
+    # Whole numbers as the books have them, with no exponent and no error from their unit.
+    whole = np.rint(times)
+    if np.allclose(times, whole, 1e-15, 0, equal_nan=True) and not (np.abs(whole) >= 2**63).any():
+        return pa.array(whole, from_pandas=True).cast(pa.int64(), safe=False)
+    return pa.array(times, from_pandas=True)

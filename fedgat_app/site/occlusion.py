@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from fedgat_app.data.encoding import Features
 from fedgat_app.data.ledger import NO_ONE, TEST
 from fedgat_app.data.metrics import Values
+from fedgat_app.data.splits import scored_rows
 from fedgat_app.models.graph import Graph, Index, Lists, Matrix, runs, starts_of
-from fedgat_app.site.detector import Detector, head_codings, head_columns
+from fedgat_app.site.detector import Detector, head_categories, head_codings, head_columns
 from fedgat_app.site.learner import ROWS_AT_ONCE
 from fedgat_app.site.lockstep import Stale
 
@@ -33,9 +34,19 @@ class Occlusion:
     def __init__(self, detector: Detector, stale: Stale | None) -> None:
         self.detector, self.stale, self.work = detector, stale, detector.learner.work
         self.graph = self.work.graph(TEST)
-        self.codings = head_codings(self.work)
-        self.starts = starts_of(np.array([len(coding.names) for coding in self.codings]))
-        self.typical = self._typical_row()
+        self.starts = starts_of(np.array([len(coding.names) for coding in head_codings(self.work)]))
+        self.width = int(self.starts[-1])
+        # A column's table, and so the end whose account it describes: 0 or 1, or less for none.
+        self._end = runs(np.diff(self.starts))[0] - 2
+        self._typical, self._stand_ins = self._find_typical()
+
+    def unusual(self, rows: Index) -> NDArray[np.bool_]:
+        """[rows, the head's columns]: where hiding a value would change it."""
+        return head_columns(self.work, TEST, rows) != self._typical_of(rows)
+
+    def stand_in(self, row: int, column: int) -> int:
+        """The row of the column's table whose value takes the place of a hidden one."""
+        return int(self._stand_ins[int(self._is_remote(np.array([row]))[0, column]), column])
 
     def logits(self, trials: Trials) -> Values:
         """[trials, labels]."""
@@ -46,12 +57,16 @@ class Occlusion:
         firsts = [0] if len(ends) == 1 else self.starts[2:4]
         if len(ends) == 1:
             self._take_out(ends[0], trials.without, columns[:, :width])
-        columns = np.where(trials.hidden, self.typical, columns)
+        columns = np.where(trials.hidden, self._typical_of(trials.rows), columns)
 
         originals, x, without = [], [], []
         for end, first in zip(ends, firsts, strict=True):
             mine = slice(first, first + width)
-            copied = trials.hidden[:, mine].any(axis=1) | (len(ends) == 1)
+            # A hub's copy lacks its older events, so it stands in for the hub in every trial.
+            copied = self.graph.events.lengths(end) > MOST_EVENTS
+            copied |= trials.hidden[:, mine].any(axis=1) | (len(ends) == 1)
+            if self.stale:  # the network reads these accounts as their owners sent them
+                copied &= ~self.stale.is_given[end]
             originals.append(end[copied])
             x.append(columns[copied, mine])
             without.append(trials.without[copied])
@@ -77,18 +92,44 @@ class Occlusion:
         which = np.flatnonzero([name in derived for name in coding.names])
         x[np.ix_(changed, which)] = coding.encode(Features(len(changed), derived))[:-1, which]
 
-    def _typical_row(self) -> Matrix:
-        """The site's median of each number, and its commonest value of each category."""
-        rows = np.flatnonzero(self.work.split != NO_ONE)
-        sample = head_columns(self.work, TEST, rows[:: len(rows) // TYPICAL_OF + 1])
-        names = [(coding, name) for coding in self.codings for name in coding.names]
-        typical = np.empty(len(names), np.float32)
-        for i, (coding, name) in enumerate(names):
-            if name in coding.categories:
-                typical[i] = np.bincount(sample[:, i].astype(int)).argmax()
-            else:
-                typical[i] = np.quantile(sample[:, i], 0.5, method="lower")
-        return typical
+    def _subjects(self, rows: Index) -> Index:
+        """[rows, the head's columns]: the row of its own table that each value comes from."""
+        subjects = np.vstack([self.work.ends(rows), rows])
+        return subjects[np.maximum(self._end, -1)].T
+
+    def _is_remote(self, rows: Index) -> NDArray[np.bool_]:
+        return (self._end >= 0) & (self._subjects(rows) >= self.work.ledger.owned)
+
+    def _typical_of(self, rows: Index) -> Matrix:
+        distinct, back = np.unique(rows, return_inverse=True)
+        typical = np.where(self._is_remote(distinct), *self._typical[::-1])
+        no_account = (self._end >= 0) & (self._subjects(distinct) == len(self.work.ledger.nodes))
+        return np.where(no_account, head_columns(self.work, TEST, distinct), typical)[back]
+
+    def _find_typical(self) -> tuple[Matrix, Index]:
+        """Each number's median and each category's commonest value, and a row that has it.
+
+        Both are [2, columns]. The second line is for other banks' accounts, of which the site
+        knows too little to compare them with its own.
+        """
+        rows = np.flatnonzero(scored_rows(self.work.ledger))
+        rows = rows[:: len(rows) // TYPICAL_OF + 1]
+        sample, subjects = head_columns(self.work, TEST, rows), self._subjects(rows)
+        remote = self._is_remote(rows)
+        exists = (self._end < 0) | (subjects < len(self.work.ledger.nodes))
+        typical, stand_ins = np.zeros((2, self.width), np.float32), np.zeros((2, self.width), int)
+        for column, is_category in enumerate(head_categories(self.work)):
+            for side in (0, 1):
+                among = np.flatnonzero(exists[:, column] & (remote[:, column] == side))
+                among = among if len(among) else np.arange(len(rows))
+                values = sample[among, column]
+                if is_category:
+                    chosen = np.argmax(values == np.bincount(values.astype(int)).argmax())
+                else:
+                    chosen = np.argsort(values, kind="stable")[(len(values) - 1) // 2]
+                typical[side, column] = values[chosen]
+                stand_ins[side, column] = subjects[among[chosen], column]
+        return typical, stand_ins
 
 
 def _with_copies(graph: Graph, nodes: Index, x: Matrix, without: Index) -> Graph:

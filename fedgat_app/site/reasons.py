@@ -1,6 +1,8 @@
 """An alert's strongest reasons, found by occlusion, and the transfers behind it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain, zip_longest
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,12 +12,14 @@ from fedgat_app.models.graph import Index
 from fedgat_app.site.detector import Detector
 from fedgat_app.site.lockstep import Stale
 from fedgat_app.site.occlusion import MOST_EVENTS, Occlusion, Trials
-from fedgat_app.site.wording import Wording
+from fedgat_app.site.wording import Reason, Wording
 
 REASONS = 3
 COUNTERPARTIES = 8  # tried for each account: those with the largest amounts
 MOST_EVIDENCE = 10
 CELLS_AT_ONCE = 2**22
+LEAST_EFFECT = 1e-4  # on the logit: any less may be rounding
+NO_REASON = "no single column or counterparty raises this score"
 
 
 @dataclass(frozen=True)
@@ -28,17 +32,16 @@ class Candidates:
     """What could be a reason for each of some rows: groups of columns, then counterparties."""
 
     def __init__(self, occlusion: Occlusion, wording: Wording, rows: Index) -> None:
-        self.occlusion, self.rows, self.groups = occlusion, rows, wording.groups
-        work = occlusion.work
-        ends = work.ends(rows)
-        # Another bank's account has no columns here, and a hub is not explained by one payment.
-        is_own = np.vstack([ends < work.ledger.owned, np.ones(len(rows), bool)])
-        self.counterparties = np.full((len(rows), COUNTERPARTIES * (len(ends) == 1)), NO_ONE)
-        if len(ends) == 1:
-            self._find_counterparties(rows)
-        columns = is_own[[group.end for group in self.groups]].T
-        self.possible = np.hstack([columns, self.counterparties != NO_ONE])
-        self.hides = np.zeros((self.possible.shape[1] + 1, len(occlusion.typical)), bool)
+        self.occlusion, self.wording, self.rows = occlusion, wording, rows
+        self.groups = wording.groups
+        of_accounts = occlusion.work.ledger.labelled == "nodes"
+        self.counterparties = np.full((len(rows), COUNTERPARTIES * of_accounts), NO_ONE)
+        if of_accounts:
+            self._find_counterparties()
+        unusual = occlusion.unusual(rows)
+        columns = [unusual[:, group.columns].any(axis=1) for group in self.groups]
+        self.possible = np.column_stack([*columns, self.counterparties != NO_ONE])
+        self.hides = np.zeros((self.possible.shape[1] + 1, occlusion.width), bool)
         for hidden, group in zip(self.hides, self.groups, strict=False):
             hidden[group.columns] = True
 
@@ -56,15 +59,56 @@ class Candidates:
         row, candidate = np.nonzero(np.c_[np.ones(len(self.rows), bool), self.possible])
         logits = self.logits_without(row, candidate[:, None] - 1)[np.arange(len(row)), label[row]]
         whole = candidate == 0
-        effects = np.full(self.possible.shape, -np.inf)
+        effects = np.zeros(self.possible.shape)
         effects[self.possible] = logits[whole][row[~whole]] - logits[~whole]
         return effects
 
-    def _find_counterparties(self, nodes: Index) -> None:
+    def reasons(self, i: int, effects: NDArray[np.float64]) -> dict[int, Reason]:
+        """The strongest candidates of `rows[i]` whose removal lowers its score, in words."""
+        found: dict[int, Reason] = {}
+        for candidate in _strongest_first(effects):
+            reason = self._worded(i, candidate)
+            if reason and reason not in found.values():
+                found[candidate] = reason
+            if len(found) == REASONS:
+                break
+        return found
+
+    def explanation(self, i: int, effects: NDArray[np.float64]) -> Explanation:
+        reasons = [*self.reasons(i, effects).values()]
+        ledger, row = self.occlusion.work.ledger, int(self.rows[i])
+        statements = self.wording.statements
+        if ledger.labelled == "edges":
+            ends = [end for end in (ledger.source[row], ledger.target[row]) if end != NO_ONE]
+            nearby = (statements.around(end, row, MOST_EVIDENCE).tolist() for end in ends)
+            shown = [Reason("", [row]), *reasons, Reason("", _in_turn(nearby))]
+        else:
+            others = _strongest_first(effects[len(self.groups) :])
+            suspects = [self._worded(i, len(self.groups) + other) for other in others]
+            latest = Reason("", statements.of(row)[: -MOST_EVIDENCE - 1 : -1].tolist())
+            shown = [*reasons, *filter(None, suspects), latest]
+        ids = (
+            table.ids[index].as_py()
+            for reason in shown
+            for table, indices in ((ledger.edges, reason.transfers), (ledger.nodes, reason.linked))
+            for index in indices[:MOST_EVIDENCE]
+        )
+        texts = [reason.text for reason in reasons] or [NO_REASON]
+        return Explanation(texts, [*dict.fromkeys(ids)][:MOST_EVIDENCE])
+
+    def _worded(self, i: int, candidate: int) -> Reason | None:
+        row = int(self.rows[i])
+        if candidate >= len(self.groups):
+            other = self.counterparties[i, candidate - len(self.groups)]
+            return self.wording.counterparty(row, int(other))
+        group = self.groups[candidate]
+        return self.wording.column(group, row, self.occlusion.stand_in(row, group.columns[0]))
+
+    def _find_counterparties(self) -> None:
         graph, events = self.occlusion.graph, self.occlusion.work.events(TEST)
-        for found, node in zip(self.counterparties, nodes, strict=True):
+        for found, node in zip(self.counterparties, self.rows, strict=True):
             own = slice(graph.events.start[node], graph.events.start[node + 1])
-            if own.stop - own.start <= MOST_EVENTS:
+            if own.stop - own.start <= MOST_EVENTS:  # a hub is not explained by one payment
                 latest_first = events.other[own][::-1]
                 order = np.argsort(-np.abs(events.amount[own][::-1]), kind="stable")
                 distinct = dict.fromkeys(latest_first[order].tolist())
@@ -72,62 +116,36 @@ class Candidates:
                 found[: len(others)] = others[:COUNTERPARTIES]
 
 
+def candidates_of(
+    detector: Detector, rows: Index, stale: Stale | None
+) -> Iterator[tuple[slice, Candidates]]:
+    """For as many of the rows at a time as memory allows."""
+    if not len(rows):
+        return
+    occlusion = Occlusion(detector, stale)
+    wording = Wording(occlusion.work)
+    cells = (len(wording.groups) + COUNTERPARTIES) * max(occlusion.width, 64)
+    step = max(CELLS_AT_ONCE // cells, 1)
+    for start in range(0, len(rows), step):
+        part = slice(start, start + step)
+        yield part, Candidates(occlusion, wording, rows[part])
+
+
 def explain(
     detector: Detector, rows: Index, label: Index, stale: Stale | None
 ) -> list[Explanation]:
     """For each row, why its score for that label is high."""
-    if not len(rows):
-        return []
-    occlusion = Occlusion(detector, stale)
-    wording = Wording(occlusion.work)
-    cells = (len(wording.groups) + COUNTERPARTIES) * max(len(occlusion.typical), 64)
-    explanations = []
-    for part in np.array_split(
-        np.arange(len(rows)), min(len(rows) * cells // CELLS_AT_ONCE + 1, len(rows))
-    ):
-        candidates = Candidates(occlusion, wording, rows[part])
-        for i, effects in enumerate(candidates.effects(label[part])):
-            ranked = np.argsort(-effects, kind="stable")[: np.isfinite(effects).sum()]
-            explanations.append(_explanation(candidates, wording, i, ranked))
-    return explanations
-
-
-def _explanation(candidates: Candidates, wording: Wording, i: int, ranked: Index) -> Explanation:
-    row, groups, others = candidates.rows[i], candidates.groups, candidates.counterparties[i]
-    reasons = [
-        wording.column(groups[c], row)
-        if c < len(groups)
-        else wording.counterparty(row, others[c - len(groups)])
-        for c in ranked[:REASONS]
+    return [
+        candidates.explanation(i, effects)
+        for part, candidates in candidates_of(detector, rows, stale)
+        for i, effects in enumerate(candidates.effects(label[part]))
     ]
-    suspects = others[ranked[ranked >= len(groups)] - len(groups)]
-    return Explanation(reasons, _evidence(candidates.occlusion, row, suspects))
 
 
-def _evidence(occlusion: Occlusion, row: int, suspects: Index) -> list[str]:
-    """An account's transfers or linked rows, strongest counterparty first and then the latest.
+def _strongest_first(effects: NDArray[np.float64]) -> list[int]:
+    return np.argsort(-effects, kind="stable")[: np.sum(effects > LEAST_EFFECT)].tolist()
 
-    For a transfer: itself, then the ones just before it at both of its accounts.
-    """
-    ledger, events = occlusion.work.ledger, occlusion.work.events(TEST)
-    start = occlusion.graph.events.start
-    if ledger.labelled == "edges":
-        edges = {row}
-        for end in (ledger.source[row], ledger.target[row]):
-            own = events.edge[start[end] : start[end + 1]] if end != NO_ONE else events.edge[:0]
-            if ledger.edges.time is not None and not ledger.links:  # then they are in edge order
-                own = own[: np.searchsorted(own, row)]
-            else:
-                own = own[(own != NO_ONE) & ((own < row) | (ledger.edges.time is None))]
-            edges.update(own[-(MOST_EVIDENCE // 2 - 1) :].tolist())
-        return [ledger.edges.ids[edge].as_py() for edge in [row, *sorted(edges - {row})[::-1]]]
-    own = np.arange(start[row], start[row + 1])[::-1][:MOST_EVENTS]
-    rank = {other: place for place, other in enumerate(suspects.tolist())}
-    own = own[np.argsort([rank.get(o, len(rank)) for o in events.other[own]], kind="stable")]
-    ids = (
-        ledger.nodes.ids[events.other[e]]
-        if events.edge[e] == NO_ONE
-        else ledger.edges.ids[events.edge[e]]
-        for e in own[:MOST_EVIDENCE]
-    )
-    return list(dict.fromkeys(cell.as_py() for cell in ids))
+
+def _in_turn(lists: Iterator[list[int]]) -> list[int]:
+    items = chain.from_iterable(zip_longest(*lists))
+    return [*dict.fromkeys(item for item in items if item is not None)]

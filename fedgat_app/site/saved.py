@@ -1,10 +1,11 @@
 """A site's model on its own disk: model.safetensors, model.json and head.json."""
 
 from dataclasses import asdict, fields
+from typing import Any
 
 from fedgat_app.errors import FedGATError
 from fedgat_app.protocol import stored
-from fedgat_app.site.detector import Detector
+from fedgat_app.site.detector import Detector, head_categories
 from fedgat_app.site.head import Head
 from fedgat_app.site.learner import Learner
 from fedgat_app.site.trees import trees_from_json, trees_to_json
@@ -33,23 +34,38 @@ def save_detector(work: Workspace, detector: Detector) -> None:
 
 
 def check_books(work: Workspace) -> None:
-    trained, now = stored.read_json(work.home / stored.MODEL_FILE)["books"], _books(work)
-    for what, names in trained.items():
-        if missing := sorted(set(names) - set(now[what])):
+    now = _books(work)
+    with stored.reading(path := work.home / stored.MODEL_FILE):
+        trained = stored.read_json(path)["books"]
+        lost = {what: sorted(set(trained[what]) - set(now[what])) for what in now}
+    for what, names in lost.items():
+        if names:
             raise FedGATError(
-                f"the model was trained with {what} {', '.join(missing)}, which site.toml no "
+                f"the model was trained with {what} {', '.join(names)}, which site.toml no "
                 "longer gives. Restore that, or train again."
             )
+
+
+def trained_until(work: Workspace) -> float:
+    """The last time in the books that the model was trained and measured on."""
+    return stored.read_json(work.home / stored.MODEL_FILE)["frame"]["periods"]["ends"][-1]
 
 
 def load_detector(work: Workspace) -> Detector:
     learner = work.store.cached("learner", lambda: Learner(work))
     stored.load_weights(work.home, learner.network)
-    heads = [
-        Head(**head | {"trees": head["trees"] and trees_from_json(head["trees"], work.threads)})
-        for head in stored.read_json(work.home / HEAD_FILE)["heads"]
-    ]
+    with stored.reading(path := work.home / HEAD_FILE):
+        heads = [_head_from(head, work) for head in stored.read_json(path)["heads"]]
+        widths = {head.trees.num_features() for head in heads if head.trees is not None}
+        if len(heads) != len(work.frame.labels) or widths - {len(head_categories(work))}:
+            raise ValueError(f"it does not belong with this {stored.MODEL_FILE}")
     return Detector(learner, heads)
+
+
+def _head_from(document: dict[str, Any], work: Workspace) -> Head:
+    numbers = {p.name: float(document[p.name]) for p in fields(Head) if p.name != "trees"}
+    trees = document["trees"]
+    return Head(None if trees is None else trees_from_json(trees, work.threads), **numbers)
 
 
 def _books(work: Workspace) -> dict[str, list[str]]:

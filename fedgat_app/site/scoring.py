@@ -1,16 +1,18 @@
 """The jobs of scoring: the site's stored detector, on its books as they are today."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedgat_app.data.ledger import TEST
 from fedgat_app.data.metrics import figures
 from fedgat_app.data.splits import period_of, scored_rows
+from fedgat_app.errors import FedGATError
 from fedgat_app.models.graph import Index
 from fedgat_app.protocol.messages import Resume, Score, Standing
 from fedgat_app.site.alerts import write_alerts
 from fedgat_app.site.job import Exchanging, Kept, Outcome
 from fedgat_app.site.reasons import explain
-from fedgat_app.site.saved import check_books, load_detector
+from fedgat_app.site.saved import check_books, load_detector, trained_until
 from fedgat_app.site.workspace import Workspace
 
 
@@ -26,6 +28,8 @@ def score(work: Workspace, job: Score, kept: Kept) -> Exchanging[Outcome]:
     detector, rows = load_detector(work), rows_to_score(work)
     stale = yield from detector.learner.refresh(TEST)
     logits = detector.logits(TEST, rows, stale)
+    if not np.isfinite(logits).all():
+        raise FedGATError(f"the model in {work.home} is damaged: its scores are not numbers.")
     order = np.argsort(-logits.max(axis=1), kind="stable")
     rows, logits = rows[order], logits[order]
     flagged = detector.alerts(logits)
@@ -37,12 +41,20 @@ def score(work: Workspace, job: Score, kept: Kept) -> Exchanging[Outcome]:
     explanations = explain(detector, rows[is_alert], label, stale)
     write_alerts(work, rows, logits, is_alert, explanations)
 
-    # Rows that the model or its threshold was fitted on would flatter it.
-    unseen = work.split[rows] == TEST
+    unseen = _unseen(work)[rows]
     measured = figures(
         work.labels[rows[unseen]], logits[unseen], flagged[unseen], work.frame.labels
     )
     return Outcome(clear={"rows": len(rows), "alerts": int(is_alert.sum()), "test": measured})
+
+
+def _unseen(work: Workspace) -> NDArray[np.bool_]:
+    """Test rows, and those that came after training. The others would flatter the model."""
+    rows = work.ledger.rows
+    unseen = work.split == TEST
+    if work.frame.periods.kind == "column" and rows.split is None:
+        unseen[:] = False
+    return unseen if rows.time is None else unseen | (rows.time > trained_until(work))
 
 
 def rows_to_score(work: Workspace) -> Index:
@@ -51,11 +63,13 @@ def rows_to_score(work: Workspace) -> Index:
     wanted = scored_rows(ledger)
     if since is None:
         return np.flatnonzero(wanted)
+    if ledger.rows.time is None and ledger.edges.time is None:
+        raise FedGATError(f"--since needs a `time` in [{ledger.labelled}] of site.toml.")
     recent = np.zeros(len(wanted) + 1, bool)
     if ledger.rows.time is not None:
         recent[:-1] = ledger.rows.time >= since
-    if ledger.labelled == "nodes" and ledger.edges.time is not None:
-        if not work.frame.periods.by_time:
-            for end in (ledger.source, ledger.target):
-                recent[end[ledger.edges.time >= since]] = True
+    by_transfers = ledger.labelled == "nodes" and not work.frame.periods.by_time
+    if by_transfers and ledger.edges.time is not None:
+        for end in (ledger.source, ledger.target):
+            recent[end[ledger.edges.time >= since]] = True
     return np.flatnonzero(wanted & recent[:-1])

@@ -2,20 +2,24 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from fedgat_app.data.casting import format_time
 from fedgat_app.data.encoding import Features
-from fedgat_app.data.events import INCOMING, LINK, OUTGOING
 from fedgat_app.data.features import AMOUNT, TIME
 from fedgat_app.data.ledger import NO_ONE, TEST
 from fedgat_app.site.detector import head_codings
+from fedgat_app.site.statement import Statements
 from fedgat_app.site.workspace import Workspace
 
 THE_ROW = -1
 SPANS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
+# One cycle shows in the estimates for several lengths, so together they are one reason.
+CYCLES, CYCLE_COLUMN, CYCLE_LENGTHS = "[cycles]", r"\[cycles of [3-9] transfers.*", range(3, 7)
+ESTIMATED_COUNT = r"\[(cycles|paths|accounts with two) "
+SURE = 4  # deviations of a sketch's noise
 
 
 @dataclass(frozen=True)
@@ -28,13 +32,21 @@ class Group:
     columns: list[int]
 
 
+@dataclass(frozen=True)
+class Reason:
+    text: str
+    transfers: list[int] = field(default_factory=list)  # those that show it
+    linked: list[int] = field(default_factory=list)  # or the linked rows that do
+
+
 class Wording:
     def __init__(self, work: Workspace) -> None:
-        self.work, self.ledger = work, work.ledger
-        ledger, nodes = work.ledger, work.node_features(TEST)
-        tables = [(nodes, THE_ROW), (work.context_features(), THE_ROW)]
+        self.work, self.ledger, self.statements = work, work.ledger, Statements(work.ledger)
+        ledger, nodes, context = work.ledger, work.node_features(TEST), work.context_features()
+        tables = [(nodes, THE_ROW), (context, THE_ROW)]
         if ledger.labelled == "edges":
-            tables = [(work.edge_features(), THE_ROW), tables[1], (nodes, 0), (nodes, 1)]
+            tables = [(work.edge_features(), THE_ROW), (context, THE_ROW), (nodes, 0), (nodes, 1)]
+        self._own = tables[0][0]
         groups: dict[tuple[int, str], Group] = {}
         column = 0
         for table, ((features, end), coding) in enumerate(
@@ -43,6 +55,7 @@ class Wording:
             for name in coding.names:
                 if name in features.numbers or name in features.categories:
                     name = re.sub(r"^(\[cycles .*):.*", r"\1]", name)
+                    name = CYCLES if re.match(CYCLE_COLUMN, name) else name
                     groups.setdefault((table, name), Group(name, features, end, []))
                     groups[table, name].columns.append(column)
                 column += 1
@@ -51,54 +64,113 @@ class Wording:
         self._spelling = {name.casefold(): name for name in (*named, *ledger.links)}
         self._spelling[AMOUNT] = ledger.columns.get("edges.amount", "amount")
         self._spelling[TIME] = ledger.columns.get(f"{ledger.labelled}.time", "time")
+        self._rows = "transfers" if ledger.labelled == "edges" else "rows"
 
-    def column(self, group: Group, row: int) -> str:
+    def column(self, group: Group, row: int, typical: int) -> Reason | None:
+        """`typical` is the row of the group's table that stood in for this one.
+
+        None where the two differ only by the noise of an estimate.
+        """
         whose = ""
         if group.end != THE_ROW:
             row = (self.ledger.source, self.ledger.target)[group.end][row]
             whose = f"{('payer', 'payee')[group.end]} {self._account(row)}: "
-        if group.name in group.features.categories:
-            category = group.features.categories[group.name]
-            code = category.codes[row]
-            value = None if code == NO_ONE else (category.spellings or category.values)[code]
-        else:
-            number = float(group.features.numbers[group.name][row])
-            if (
-                cycle := re.fullmatch(r"\[cycles of (\d) transfers\]", group.name)
-            ) and number > 0.5:
-                return f"{whose}on a {cycle[1]}-cycle of transfers"
-            value = self._number(group.name, number)
-        name = self._name(group.name)
-        return f"{whose}{name} is blank" if value is None else f"{whose}{name} = {value}"
+        if group.name == CYCLES:
+            cycle = self._cycle(group.features, row)
+            return cycle and Reason(whose + cycle.text, cycle.transfers)
+        if text := self._past(group, row):
+            return Reason(text)
+        value, usual = self._value(group, row), self._value(group, typical)
+        if value == usual and re.match(ESTIMATED_COUNT, group.name):
+            return None
+        text = f"{self._name(group.name)} {'is blank' if value is None else f'= {value}'}"
+        if value != usual:
+            text += " (usually blank)" if usual is None else f" (typical: {usual})"
+        return Reason(whose + text)
 
-    def counterparty(self, node: int, other: int) -> str:
-        events, start = self.work.events(TEST), self.work.graph(TEST).events.start
-        own = np.arange(start[node], start[node + 1])
-        directions = events.direction[own[events.other[own] == other]]
-        if (directions == LINK).all():
+    def counterparty(self, node: int, other: int) -> Reason:
+        sides = {"from": self.statements.paid(other, node), "to": self.statements.paid(node, other)}
+        counts = [f"{len(t)} transfer{'s' * (len(t) > 1)} {w}" for w, t in sides.items() if len(t)]
+        if not counts:
             shared = [k for k, g in self.ledger.links.items() if g[node] == g[other] != NO_ONE]
-            return f"same {', '.join(shared)} as {self._account(other)}"
-        counts = (
-            f"{count} transfer{'s' * (count > 1)} {way}"
-            for direction, way in ((INCOMING, "from"), (OUTGOING, "to"))
-            if (count := int(np.sum(directions == direction)))
+            return Reason(f"same {max(shared, key=len)} as {self._account(other)}", linked=[other])
+        latest_first = np.sort(np.concatenate([*sides.values()]))[::-1]
+        return Reason(f"{' and '.join(counts)} {self._account(other)}", latest_first.tolist())
+
+    def _cycle(self, features: Features, account: int) -> Reason | None:
+        """The shortest cycle that the site's books confirm, or that only its partners' can hold."""
+        ledger = self.ledger
+        for length in CYCLE_LENGTHS:
+            estimate = features.numbers[f"[cycles of {length} transfers]"][account]
+            if not estimate > 0.5:
+                continue
+            if transfers := self.statements.cycle(account, length):
+                leaves = (ledger.source[transfers] >= ledger.owned).any()
+                where = "that leaves" if leaves else "within"
+                return Reason(f"on a {length}-cycle {where} this bank", transfers)
+            if self.work.boundary.imports and estimate > SURE * self._noise(
+                features, account, length
+            ):
+                return Reason(f"on a {length}-cycle that leaves this bank (estimated)")
+        return None
+
+    def _noise(self, features: Features, account: int, length: int) -> float:
+        """Each pair of a walk in and a walk out adds a term of variance 1 / k to the estimate."""
+        hops_in = max(length // 2, 2)
+        walks_in = features.numbers[f"[chains of {hops_in} transfers in]"][account]
+        walks_out = len(self.statements.of(account))  # at least the number of its payees
+        if length - hops_in > 1:
+            walks_out = features.numbers[f"[chains of {length - hops_in} transfers out]"][account]
+        frame = self.work.frame
+        return math.sqrt(walks_in * walks_out / (frame.sketch_blocks * frame.sketch_block))
+
+    def _past(self, group: Group, row: int) -> str | None:
+        """A column about earlier rows, where its bare value would tell a reader nothing."""
+        match = re.fullmatch(r"\[(.*?) with the same (.*)\]", group.name)
+        if not match or group.name in self._spelling:
+            return None
+        key, value = self._spelt(match[2]), group.features.numbers[group.name][row]
+        earlier = group.features.numbers.get(f"[earlier rows with the same {match[2]}]")
+        if earlier is not None and math.isnan(earlier[row]):
+            return f"no {key} to compare with earlier {self._rows}"
+        if earlier is not None and earlier[row] == 0:
+            return f"no earlier {self._rows} with the same {key}"
+        compared = match[1].removesuffix(" against its earlier mean")
+        if compared == match[1] or math.isnan(value):
+            return None
+        name = AMOUNT if self.ledger.labelled == "edges" and compared == "amount" else compared
+        now = self._own.numbers[name][row]
+        before = round(math.sinh(math.asinh(now) - value), 4)  # the mean is on a log scale
+        return (
+            f"{self._spelt(name)} = {now:.15g}, against about {_rounded(before)} "
+            f"in earlier {self._rows} with the same {key}"
         )
-        return f"{' and '.join(counts)} {self._account(other)}"
 
     def _account(self, node: int) -> str:
         holder = self.ledger.holder.values[self.ledger.holder.codes[node]]
         return self.ledger.nodes.ids[node].as_py() + f" at {holder}" * (holder != self.ledger.name)
 
+    def _spelt(self, name: str) -> str:
+        return self._spelling.get(name, name)
+
     def _name(self, name: str) -> str:
         if name in self._spelling:
             return self._spelling[name]
-        name = name[1:-1]  # derived, and perhaps from one of the bank's columns or links
-        for lower, spelt in self._spelling.items():
-            for pattern in ("change in {} since", "{} against its", "with the same {}"):
-                name = name.replace(pattern.format(lower), pattern.format(spelt))
-        return name
+        # Derived, and perhaps from one of the bank's columns or links.
+        what, same, key = name[1:-1].partition(" with the same ")
+        compared = r"(?<=^change in ).*(?= since)|^.*(?= against its)"
+        what = re.sub(r"\brow(?=s?\b(?: in the past \w+)?$)", self._rows[:-1], what)
+        return re.sub(compared, lambda found: self._spelt(found[0]), what) + same + self._spelt(key)
 
-    def _number(self, name: str, value: float) -> str | None:
+    def _value(self, group: Group, row: int) -> str | None:
+        name = group.name
+        if row == group.features.rows:  # the empty end of a transfer
+            return None
+        if name in group.features.categories:
+            category = group.features.categories[name]
+            code = category.codes[row]
+            return None if code == NO_ONE else (category.spellings or category.values)[code]
+        value = float(group.features.numbers[name][row])
         if math.isnan(value):
             return None
         if name == TIME:
@@ -107,7 +179,11 @@ class Wording:
             return f"{value:.15g}"
         if re.match(r"\[(shortest )?time ", name) and self.ledger.clock != "order":
             unit = next((unit for unit, span in SPANS.items() if value >= 2 * span), "seconds")
-            return f"{value / SPANS[unit]:.3g} {unit}"
-        if re.match(r"\[(cycles|paths|accounts with two) ", name):  # estimates of whole numbers
-            return str(max(round(value), 0))
-        return f"{value:.3g}" if abs(value) < 100 else f"{value:.0f}"
+            return f"{_rounded(value / SPANS[unit])} {unit}"
+        return str(max(round(value), 0)) if re.match(ESTIMATED_COUNT, name) else _rounded(value)
+
+
+def _rounded(value: float) -> str:
+    """Three digits, or the nearest whole number, and never an exponent."""
+    digits = max(3, len(f"{abs(value):.0f}"))
+    return np.format_float_positional(value + 0.0, digits, fractional=False, trim="-")
