@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from fedgat_app.engines.simulation import SWITCHES, simulate
+from fedgat_app.engines.simulation import SWITCHES, _Simulation, simulate
 from fedgat_app.errors import FedGATError
 
 ROOT = Path(__file__).parents[1]
@@ -104,10 +104,19 @@ def test_a_killed_simulation_is_reported(temp):
     assert "was killed" in failure({"do": "die"})
 
 
+def test_the_end_of_another_child_is_not_taken_for_the_simulations():
+    code = "import os; child = os.fork(); child and os.read(0, 1)"
+    with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE) as parent:
+        children = psutil.Process(parent.pid).children
+        wait_until(lambda: [child.status() for child in children()] == [psutil.STATUS_ZOMBIE])
+        simulation = _Simulation(parent)
+        assert [simulation.died(), simulation.died()] == [False, False]
+
+
 def test_a_failed_import_is_named_without_a_traceback(temp, tmp_path):
     broken = shutil.copytree(TOY, tmp_path / TOY.name)
     (broken / "client_app.py").write_text("from not_installed_anywhere import x\napp = x")
-    message = failure({}, broken)
+    message = failure({"do": "work", "go": "never"}, broken)
     assert "No module named 'not_installed_anywhere'" in message
     assert "Traceback" not in message
     assert "INFO" not in message

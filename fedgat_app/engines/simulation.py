@@ -127,7 +127,6 @@ def _environment(home: Path, ray_folder: Path, workers: int) -> dict[str, str]:
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
         "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.25",
         "PYTHONUNBUFFERED": "1",
-        "TYPER_USE_RICH": "0",  # errors as plain lines, not boxes
     }
     return defaults | inherited | SWITCHES | private
 
@@ -172,16 +171,19 @@ class _Simulation:
 
     def __init__(self, superexec: subprocess.Popen[bytes]) -> None:
         self._superexec = psutil.Process(superexec.pid)
-        self._started: list[psutil.Process] = []
+        self._process: psutil.Process | None = None
 
     def died(self) -> bool:
-        try:
-            self._started = self._started or self._superexec.children()
-            # The SuperExec never waits for a run, which therefore lingers as a zombie.
-            return any(child.status() == psutil.STATUS_ZOMBIE for child in self._started)
-        except psutil.NoSuchProcess:
-            self._started = []
+        if self._process is None:
+            with suppress(psutil.Error):
+                for child in self._superexec.children():  # it also runs `uname` and the like
+                    if any(word.endswith("flwr-simulation") for word in child.cmdline()):
+                        self._process = child
             return False
+        try:
+            return self._process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
 
 
 def _stopped_early(log: Path) -> FedGATError:
