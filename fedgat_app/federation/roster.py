@@ -50,6 +50,8 @@ class Roster:
         self.node_of = self._call_roll(roll_call or RecordDict())
         self.sites = sorted(self.node_of)
         self.timeout = 3600.0  # seconds for one reply
+        self.reveals = 0  # how many have been asked for. No sum may be tried again after one
+        self._failure: FedGATError | None = None  # met in a reveal, and raised at the next job
         self._traffic = Traffic()
         self._trip = self._serial = 0
         self._asked: set[str] = set()
@@ -69,6 +71,9 @@ class Roster:
         return self.collect(self.send(self.messages(job)))
 
     def messages(self, job: m.Job | Mapping[str, m.Job]) -> list[Message]:
+        failure, self._failure = self._failure, None
+        if failure:
+            raise failure
         self._trip = self._serial = self._trip + 1
         jobs = job if isinstance(job, Mapping) else dict.fromkeys(self.sites, job)
         return self._address({site: m.Request(self._trip, job) for site, job in jobs.items()})
@@ -92,18 +97,31 @@ class Roster:
         if not any(reply.masked for reply in finished.values()):
             each = {site: sums.decode(upload) for site, upload in uploads.items()}
             return Answers(sums.decode(total), clear, each)
-        # Every upload is in. Any one site can now reveal all the seeds, so a drop costs nothing.
-        reveals = {site: m.Reveal(self._serial, _mail_for(site, finished)) for site in finished}
-        revealed = self._open(self.send(self.messages(reveals)), one_will_do=True)
-        seeds = next(iter(revealed.values())).clear
-        if any(reply.clear != seeds for reply in revealed.values()):
-            raise FedGATError("The sites revealed different masks for one sum.")
-        return Answers(sums.decode(masking.unmask(total, seeds.values())), clear, {})
+        return Answers(sums.decode(masking.unmask(total, self._reveal(finished))), clear, {})
 
     def take_traffic(self) -> dict[str, Any]:
         """What has crossed since this was last called."""
         traffic, self._traffic = self._traffic, Traffic()
         return {"bytes": traffic.bytes, "exchange": dict(sorted(traffic.exchange.items()))}
+
+    def _reveal(self, uploads: dict[str, m.Reply]) -> Iterable[bytes]:
+        """Every upload is in, so any one site can give all the seeds.
+
+        This never raises SitesLost: the same sum over fewer sites, taken from this one, would
+        leave the others' share. A site's failure waits, so that the sum is used and saved first.
+        """
+        jobs = {site: m.Reveal(self._serial, _mail_for(site, uploads)) for site in uploads}
+        self.reveals += 1
+        replies, reason = self._receive(self.send(self.messages(jobs)))
+        failure = _first_failure(replies)
+        answers = [reply.clear for reply in replies.values() if not reply.error]
+        if not answers:
+            raise failure or FedGATError(f"No site revealed the masks of a sum: {reason}.")
+        seeds = answers[0]
+        if any(answer != seeds for answer in answers) or set(seeds or ()) != set(uploads):
+            raise FedGATError("The masks that the sites revealed do not belong to one sum.")
+        self._failure = failure
+        return seeds.values()
 
     def _address(self, requests: dict[str, m.Request]) -> list[Message]:
         by_node: dict[int, dict[str, bytes]] = defaultdict(dict)
@@ -116,31 +134,37 @@ class Roster:
             for node, by_site in by_node.items()
         ]
 
-    def _open(self, messages: Iterable[Message], one_will_do: bool = False) -> dict[str, m.Reply]:
+    def _open(self, messages: Iterable[Message]) -> dict[str, m.Reply]:
+        """A good reply from every site that was asked, or an error."""
+        replies, reason = self._receive(messages)
+        if failure := _first_failure(replies):
+            raise failure
+        if silent := sorted(self._asked - set(replies)):
+            raise SitesLost(silent, reason)
+        return replies
+
+    def _receive(self, messages: Iterable[Message]) -> tuple[dict[str, m.Reply], str]:
+        """The replies to the last request, and why any are missing."""
         replies: dict[str, m.Reply] = {}
         reason = f"none came in {self.timeout:g} seconds"
         for message in messages:
             if message.has_error():
-                reason = (message.error.reason or "the node failed").strip().splitlines()[-1]
+                reason = f"the node failed\n{message.error.reason or ''}".strip().splitlines()[-1]
                 continue
             for site, data in carrier.unwrap(message.content).items():
                 # A node speaks only for its own sites, and a late reply answers nothing.
                 if site in self._asked and self.node_of[site] == message.metadata.src_node_id:
                     self._traffic.bytes += len(data)
-                    if (reply := _unpacked(site, data)).trip == self._trip:
+                    reply = _unpacked(site, data)
+                    # A site that could not read the request does not know its trip.
+                    if reply.trip == self._trip or (reply.error and not reply.trip):
                         replies[site] = reply
         elapsed = time.perf_counter() - self._sent_at
-        for site, reply in sorted(replies.items()):
-            if reply.error == m.SITE_ERROR:
-                raise SiteFailed(site)
-            if reply.error:
-                raise FedGATError(f"Site {site} refused: {reply.error}")
+        for site, reply in replies.items():
             if reply.waiting:
                 self._traffic.exchange[site]["bytes"] += sum(map(len, reply.to.values()))
                 self._traffic.exchange[site]["seconds"] += max(elapsed - reply.seconds, 0)
-        if (silent := sorted(self._asked - set(replies))) and not (one_will_do and replies):
-            raise SitesLost(silent, reason)
-        return dict(sorted(replies.items()))
+        return dict(sorted(replies.items())), reason.rstrip(".")
 
     def _call_roll(self, content: RecordDict) -> dict[str, int]:
         """Nodes join one by one, so ask each as it appears until all the sites have a host."""
@@ -167,6 +191,15 @@ class Roster:
 
 def _mail_for(site: str, replies: dict[str, m.Reply]) -> dict[str, bytes]:
     return {sender: reply.to[site] for sender, reply in replies.items() if site in reply.to}
+
+
+def _first_failure(replies: dict[str, m.Reply]) -> FedGATError | None:
+    for site, reply in replies.items():
+        if reply.error == m.SITE_ERROR:
+            return SiteFailed(site)
+        if reply.error:
+            return FedGATError(f"Site {site} refused: {reply.error}")
+    return None
 
 
 def _unpacked(site: str, data: bytes) -> m.Reply:

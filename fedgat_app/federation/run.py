@@ -46,6 +46,9 @@ def run_federation(roster: Roster, config: Config, out: Path, say: Say) -> dict[
     encoding, examples = fit_encoding(roster, config.bins, earlier.encoding if earlier else None)
     if config.rounds and not any(examples.values()):
         raise FedGATError("No site has a labelled row in its training period. See `fedgat check`.")
+    labelling = [name for name, rows in examples.items() if rows]
+    if config.rounds and len(labelling) < min(len(sites), 3):
+        say(f"Only {' and '.join(labelling)} can train, so a sum does not hide a site's update.")
     roster.ask(Encode(encoding))
     labelled = sites[roster.sites[0]].labelled
     network = build_network(config, encoding.shape(config, labelled, len(first.labels)))

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, TypeVar
 
@@ -39,6 +39,7 @@ class Progress:
     best_round: int = 0
     rounds: list[dict[str, Any]] = field(default_factory=list)  # those evaluated so far
     cost: dict[str, Any] = field(default_factory=dict)  # of the last round trained
+    group: list[str] = field(default_factory=list)  # the sites last asked for the next round
     memory: dict[str, Any] = field(default_factory=dict)  # a subclass's plain values and arrays
 
 
@@ -93,6 +94,10 @@ class FedGAT(Strategy):
         self.progress = progress = resumed or Progress(initial, initial)
 
         def train() -> tuple[ArrayRecord, MetricRecord]:
+            if progress.group != self.roster.sites:
+                progress.group = self.roster.sites
+                if progress.trained:
+                    self.save(progress)
             arrays, number = as_record(progress.weights), progress.trained + 1
             messages = self.configure_train(number, arrays, ConfigRecord(), grid)
             return self.aggregate_train(number, self.roster.send(messages))
@@ -102,9 +107,12 @@ class FedGAT(Strategy):
             messages = self.configure_evaluate(number, arrays, ConfigRecord(), grid)
             self.aggregate_evaluate(number, self.roster.send(messages))
 
+        # The round that was cut short may have been summed already, so only its group repeats it.
+        same_group = progress.group
         while num_rounds:
             started = time.perf_counter()
-            averaged, metrics = self._with_quorum(train)
+            averaged, metrics = self._with_quorum(train, same_group)
+            same_group = []
             if progress.trained:
                 self._record(Figures(**metrics))  # type: ignore[arg-type]
             if progress.trained >= num_rounds or self._should_stop():
@@ -150,16 +158,19 @@ class FedGAT(Strategy):
     def summary(self) -> None:
         """Flower's hook for a banner. The run prints its own."""
 
-    def _with_quorum(self, attempt: Callable[[], Value]) -> Value:
+    def _with_quorum(self, attempt: Callable[[], Value], only: Sequence[str] = ()) -> Value:
         """Take in sites that have returned, and go on without lost ones while a quorum is left.
 
-        Once masks have been asked for, a loss is only reported if every site is gone. So no sum
-        is tried again after a reveal.
+        Nothing is tried again after a reveal: one sum taken from the other would leave the share
+        of the lost sites. With `only`, exactly those sites are needed.
         """
         config, roster = self.config, self.roster
         all_needed = config.shares_embeddings or not self.trains_at_sites or not config.quorum
         least = len(self.sites) if all_needed else min(config.quorum, len(self.sites))
         group = sorted({*roster.sites, *roster.connected()})
+        if only:
+            group, least = list(only), len(only)
+        reveals = roster.reveals
         if returned := sorted(set(group) - set(roster.sites)):
             self.say(f"{', '.join(returned)} returned.")
         while True:
@@ -173,7 +184,13 @@ class FedGAT(Strategy):
                     raise FedGATError(
                         f"{lost} This run needs {least} sites, so it stops."
                     ) from None
+                if roster.reveals != reveals:
+                    raise FedGATError(
+                        f"{lost} Part of this round is summed already, so it stops."
+                    ) from None
                 self.say(f"{lost} Going on with {len(group)} sites.")
+                if len(group) < 3:
+                    self.say("With fewer than three, a sum no longer hides a site's update.")
 
     def _record(self, figures: Figures) -> None:
         progress = self.progress

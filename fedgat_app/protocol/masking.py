@@ -29,7 +29,7 @@ def mask(session: Session, serial: int, plain: Fixed) -> tuple[Fixed, bytes, dic
     The caller must never use one `serial` twice in a session.
     """
     seed = os.urandom(KEY_BYTES)
-    upload = {name: values.copy() for name, values in plain.items()}
+    upload = _copy(plain)
     _apply(np.add, seed, upload)
     for peer, secret in session.secrets.items():
         _apply(
@@ -49,10 +49,15 @@ def reveal(session: Session, serial: int, own: bytes, sealed: dict[str, bytes]) 
 
 def unmask(total: Fixed, seeds: Iterable[bytes]) -> Fixed:
     """The plain sum, from the sum of all uploads."""
-    plain = {name: values.copy() for name, values in total.items()}
+    plain = _copy(total)
     for seed in seeds:
         _apply(np.subtract, seed, plain)
     return plain
+
+
+def _copy(parts: Fixed) -> Fixed:
+    """As row-major arrays. Flattening anything else gives a copy, which would take the mask."""
+    return {name: np.array(values, order="C") for name, values in parts.items()}
 
 
 def _apply(operation: np.ufunc, seed: bytes, parts: Fixed) -> None:

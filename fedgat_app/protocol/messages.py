@@ -27,8 +27,10 @@ class Greet:
 
 @dataclass(frozen=True)
 class Greeting:
-    key: bytes  # public
-    nonce: bytes
+    """Two public keys."""
+
+    key: bytes  # the one that other sites pin
+    fresh: bytes  # made for this group alone
 
 
 @dataclass(frozen=True)

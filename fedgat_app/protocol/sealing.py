@@ -24,26 +24,38 @@ def public_key(private: bytes) -> bytes:
     return X25519PrivateKey.from_private_bytes(private).public_key().public_bytes_raw()
 
 
+def _shared(private: bytes, public: bytes) -> bytes:
+    peer = X25519PublicKey.from_public_bytes(public)
+    return X25519PrivateKey.from_private_bytes(private).exchange(peer)
+
+
 def derive(secret: bytes, *purpose: object) -> bytes:
     return HKDF(SHA256(), KEY_BYTES, salt=None, info=pack(["fedgat", *purpose])).derive(secret)
 
 
 @dataclass(frozen=True)
 class Session:
-    """One site's secrets for one group. Each site's fresh nonce makes them unlike any before."""
+    """One site's secrets for one group. Its fresh key makes them unlike any before."""
 
     site: str
     secrets: dict[str, bytes]  # by peer
 
     @classmethod
-    def agree(cls, site: str, private: bytes, group: dict[str, Greeting]) -> "Session":
-        """Two sites get the same secret only if they were shown the same group."""
-        own = X25519PrivateKey.from_private_bytes(private)
-        transcript = [[name, group[name].key, group[name].nonce] for name in sorted(group)]
+    def agree(
+        cls, site: str, private: bytes, fresh: bytes, group: dict[str, Greeting]
+    ) -> "Session":
+        """Two sites get the same secret only if they were shown the same group.
+
+        The lasting keys say who the peer is. The fresh ones are then thrown away, so a lasting
+        key that is stolen later opens nothing that was recorded.
+        """
+        if len({greeting.key for greeting in group.values()}) < len(group):
+            raise Refusal("two sites of the group were given the same key.")
+        transcript = [[name, group[name].key, group[name].fresh] for name in sorted(group)]
         secrets = {}
         for peer in sorted(group.keys() - {site}):
             try:
-                shared = own.exchange(X25519PublicKey.from_public_bytes(group[peer].key))
+                shared = _shared(private, group[peer].key) + _shared(fresh, group[peer].fresh)
             except ValueError:
                 raise Refusal(f"the key given for {peer} is not a valid one.") from None
             secrets[peer] = derive(shared, "pair", transcript)

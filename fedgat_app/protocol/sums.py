@@ -10,7 +10,8 @@ from fedgat_app.errors import FedGATError, Refusal
 
 MOST_SITES = 256
 ONE = 2.0**40  # a resolution of 1e-12
-LIMIT = 2.0**63 / ONE / MOST_SITES  # so that no sum can overflow
+COUNT_LIMIT = 2.0**63 / MOST_SITES  # so that no sum can overflow
+LIMIT = COUNT_LIMIT / ONE
 COUNTS = "counts"  # the one entry that holds whole numbers, which travel as they are
 
 Fixed = dict[str, NDArray[np.int64]]
@@ -19,15 +20,23 @@ Fixed = dict[str, NDArray[np.int64]]
 def encode(parts: dict[str, NDArray[Any]]) -> Fixed:
     fixed = {}
     for name, values in parts.items():
-        if name != COUNTS:
-            if not np.abs(values).max(initial=0) < LIMIT:  # also true of NaN
-                raise Refusal(
-                    f"its {name} is not finite, or is beyond ±{LIMIT:.0f}. Training has "
-                    "diverged: lower learning-rate."
-                )
-            values = np.rint(values.astype(np.float64) * ONE)
-        fixed[name] = values.astype(np.int64)
+        if name == COUNTS:
+            if not _within(values, COUNT_LIMIT) or (values != np.rint(values)).any():
+                raise Refusal(f"its counts are not whole numbers within ±{COUNT_LIMIT:.1e}.")
+        elif _within(values, LIMIT):
+            values = np.rint(np.multiply(values, ONE, dtype=np.float64))
+        else:
+            raise Refusal(
+                f"its {name} is not finite, or is beyond ±{LIMIT:.0f}. Training has "
+                "diverged: lower learning-rate."
+            )
+        fixed[name] = np.array(values, np.int64)
     return fixed
+
+
+def _within(values: NDArray[Any], limit: float) -> bool:
+    """False of NaN too."""
+    return -limit < float(values.min(initial=0)) and float(values.max(initial=0)) < limit
 
 
 def add(uploads: dict[str, Fixed]) -> Fixed:

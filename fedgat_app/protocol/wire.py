@@ -12,6 +12,7 @@ from fedgat_app.protocol import messages
 TYPES: dict[str, Any] = {n: t for n, t in vars(messages).items() if is_dataclass(t)}
 TYPES["Coding"] = Coding
 TAG = "\0type"  # no column or site can have this name
+NUMBERS = "biuf"  # NumPy's kinds of dtype
 
 
 def pack(value: Any) -> bytes:
@@ -19,11 +20,12 @@ def pack(value: Any) -> bytes:
 
 
 def unpack(data: bytes) -> Any:
+    """Raises ValueError, KeyError or TypeError on bytes that `pack` did not make."""
     return msgpack.unpackb(data, object_hook=_typed)
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+    if isinstance(value, np.ndarray) and value.dtype.kind in NUMBERS:
         data = np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
         return {TAG: "array", "dtype": value.dtype.str, "shape": value.shape, "data": data}
     if isinstance(value, np.generic):
@@ -35,6 +37,6 @@ def _plain(value: Any) -> Any:
 
 def _typed(record: dict[str, Any]) -> Any:
     kind = record.pop(TAG, None)
-    if kind == "array":
+    if kind == "array" and np.dtype(record["dtype"]).kind in NUMBERS:
         return np.frombuffer(record["data"], record["dtype"]).reshape(record["shape"])
     return record if kind is None else TYPES[kind](**record)

@@ -1,6 +1,5 @@
 """The site's policy and protections, between its jobs and the wire."""
 
-import os
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +7,7 @@ from fedgat_app.data.policy import Policy
 from fedgat_app.errors import Refusal
 from fedgat_app.protocol import masking, sums
 from fedgat_app.protocol.messages import Greet, Greeting, Join, Reply, Request, Reveal
-from fedgat_app.protocol.sealing import KEY_BYTES, Session, new_private_key, public_key
+from fedgat_app.protocol.sealing import Session, new_private_key, public_key
 from fedgat_app.protocol.wire import pack
 from fedgat_app.site.job import Mail, Outcome
 
@@ -44,19 +43,23 @@ class Gate:
         if not isinstance(request.job, Greet) and request.trip <= before:
             raise Refusal("a request came twice, or out of order.")
         self.memory["trip"] = request.trip
+        # Mail and a reveal come in the very next request, or never.
+        awaited = self.memory.pop("awaited", None)
+        if not isinstance(request.job, Reveal):
+            self.memory.pop("upload", None)
+        if isinstance(request.job, Greet | Join):
+            return {}
+        session = self.session  # no job starts outside a group
         if request.job is not None:
             return {}
-        awaited = self.memory.pop("awaited", None)
         if awaited != sorted(request.mail):
             raise Refusal("the mail that came is not the mail that it waits for.")
-        return {s: self.session.open(s, ["mail", before], m) for s, m in request.mail.items()}
+        return {s: session.open(s, ["mail", before], m) for s, m in request.mail.items()}
 
     def handshake(self, job: Greet | Join | Reveal) -> Reply:
         if isinstance(job, Greet):
-            private = self.identity.private if self.identity else new_private_key()
-            greeting = Greeting(public_key(private), os.urandom(KEY_BYTES))
-            self.memory = {"trip": self.memory["trip"], "greeting": greeting, "private": private}
-            return Reply(clear=greeting)
+            self.memory = {"trip": self.memory["trip"], "fresh": new_private_key()}
+            return Reply(clear=self._greeting(self.memory["fresh"]))
         if isinstance(job, Join):
             self._join(job)
             return Reply()
@@ -85,10 +88,17 @@ class Gate:
         self.memory |= {"serial": serial, "upload": (serial, seed)}
         return Reply(sum=upload, masked=True, to=sealed, clear=outcome.clear)
 
+    def _private(self, fresh: bytes) -> bytes:
+        """The lasting key, which never enters `memory`. A simulated site has only a fresh one."""
+        return self.identity.private if self.identity else fresh
+
+    def _greeting(self, fresh: bytes) -> Greeting:
+        return Greeting(public_key(self._private(fresh)), public_key(fresh))
+
     def _join(self, job: Join) -> None:
-        # Popped, so that one nonce opens one session and its count of masks never starts over.
-        greeting, private = self.memory.pop("greeting", None), self.memory.pop("private", b"")
-        if greeting is None or job.group.get(self.site) != greeting:
+        # Popped, so that one key opens one session and its count of masks never starts over.
+        fresh = self.memory.pop("fresh", None)
+        if fresh is None or job.group.get(self.site) != self._greeting(fresh):
             raise Refusal("the group does not hold its own fresh greeting.")
         for peer in sorted(job.group.keys() - {self.site}):
             if self.identity and self.identity.pinned.get(peer) != job.group[peer].key:
@@ -96,7 +106,7 @@ class Gate:
         masked = job.masked and len(job.group) > 1
         if job.sums:
             self._check_policy(len(job.group), masked)
-        secrets = Session.agree(self.site, private, job.group).secrets
+        secrets = Session.agree(self.site, self._private(fresh), fresh, job.group).secrets
         self.memory |= {"secrets": secrets, "masked": masked, "sums": job.sums, "serial": -1}
 
     def _check_policy(self, group: int, masked: bool) -> None:
@@ -104,5 +114,6 @@ class Gate:
         least = policy.min_group or (DEPLOYED_LEAST_GROUP if deployed else 1)
         if group < least:
             raise Refusal(f"its policy (min-group) needs {least} sites in a sum, not {group}.")
-        if not masked and not (not deployed if policy.unmasked is None else policy.unmasked):
+        allows_unmasked = not deployed if policy.unmasked is None else policy.unmasked
+        if not (masked or allows_unmasked):
             raise Refusal("its policy (allow-unmasked) refuses a sum that is not masked.")

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from fedgat_app import __version__
 from fedgat_app.errors import FedGATError, Refusal
 from fedgat_app.protocol import messages as m
 from fedgat_app.protocol.wire import pack, unpack
@@ -60,20 +61,26 @@ class Site:
 
     def handle(self, data: bytes, state: State) -> tuple[bytes, State]:
         started, state = time.perf_counter(), {"gate": pack({}), "kept": pack({})} | state
-        self.logs.mkdir(parents=True, exist_ok=True)
-        memory, gate, trip = unpack(state["gate"]), None, 0
+        memory, gate, trip, kind = unpack(state["gate"]), None, 0, ""
+
+        def packed(reply: m.Reply) -> tuple[m.Reply, bytes]:
+            reply.trip, reply.seconds = trip, round(time.perf_counter() - started, 3)
+            return reply, pack(reply)
+
         try:
-            request: m.Request = unpack(data)
+            request = _readable(data)
             trip = request.trip
+            kind = type(request.job).__name__ if request.job else state.get("kind", b"").decode()
             gate = Gate(self.work.spec.name, self.work.spec.policy, self.identity, memory)
-            reply = self._reply(request, gate, state)
+            reply, sent = packed(self._reply(request, gate, state))
         except Exception as error:
             # Its text may quote a row, so it stays here unless it was written to be shared.
-            reply = m.Reply(error=str(error) if isinstance(error, Refusal) else m.SITE_ERROR)
+            shared = str(error) if isinstance(error, Refusal) else m.SITE_ERROR
+            reply, sent = packed(m.Reply(error=shared))
             self._log_failure(error)
         state["gate"] = pack(gate.memory if gate else memory)
-        reply.trip, reply.seconds = trip, round(time.perf_counter() - started, 3)
-        return egress.record(self.logs, state.get("kind", b"request").decode(), reply), state
+        egress.record(self.logs, kind or "Request", reply, sent)
+        return sent, state
 
     def _reply(self, request: m.Request, gate: Gate, state: State) -> m.Reply:
         mail = gate.admit(request)
@@ -121,7 +128,15 @@ class Site:
         message = str(error) if is_plain else f"{type(error).__name__}: {error}"
         with suppress(OSError):  # the failure may be a full disk
             text = f"{message}\n\n{''.join(traceback.format_exception(error))}"
-            (self.logs / ERROR_FILE).write_text(text, encoding="utf-8")
+            self.logs.mkdir(parents=True, exist_ok=True)
+            (self.logs / ERROR_FILE).write_text(text, "utf-8", "backslashreplace")
+
+
+def _readable(data: bytes) -> m.Request:
+    with suppress(ValueError, KeyError, TypeError):
+        if isinstance(request := unpack(data), m.Request):
+            return request
+    raise Refusal(f"it cannot read the request. It runs fedgat {__version__}.")
 
 
 def _mails(state: State) -> int:
