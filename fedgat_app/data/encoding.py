@@ -16,6 +16,7 @@ from fedgat_app.models.shape import Layout, Shape
 BUCKETS = 2**16  # a category is known to the federation only by its hash modulo this
 MOST_CODES = 254
 LEAST_ROWS = 3  # a rarer category shares one code with those never seen
+LEAST_TO_CUT = 5  # rows in a bin. Cutting an emptier one would close in on one row's value
 BLANK_CODE, RARE_CODE = 0, 1
 BLANK_POSITION = -1.0
 TAILS = (0.005, 0.98, 0.995)  # fraud lives there, so they get knots of their own
@@ -133,14 +134,19 @@ def fit_numbers(
         index = (below[:, None] < wanted[..., None]).sum(-1).clip(1, len(FIXED_EDGES) - 1)
         return FIXED_EDGES[index - 1], FIXED_EDGES[index]
 
+    def fixed_counts(edges: Floats) -> Counts:
+        return np.take_along_axis(below, np.searchsorted(FIXED_EDGES, edges), 1)
+
     # The extremes are one row's values, so they stay as coarse as the fixed bins.
     low, high = bin_reaching(np.stack([np.ones(columns), total], 1))
     least, most = low[:, 0], high[:, 1]
     if bins:
         wanted = total[:, None] * np.concatenate([np.linspace(0, 1, bins + 1)[1:-1], TAILS])
         low, high = bin_reaching(wanted)
+        # First in one part, which only closes the bins that are too empty. That needs no site.
+        low, high = narrow(fixed_counts, low, high, wanted, 1, 2 * LEAST_TO_CUT)
         for _ in range(2):
-            low, high = narrow(count, low, high, wanted, 32)
+            low, high = narrow(count, low, high, wanted, 32, 2 * LEAST_TO_CUT)
         fitted = [np.unique([least[i], *high[i], most[i]]).tolist() for i in range(columns)]
     else:
         # Scaled to [-1, 1] first, since sums travel in fixed point.

@@ -29,14 +29,16 @@ class Tally:
 
 
 def narrow(
-    count: Counter, low: Floats, high: Floats, wanted: Floats, parts: int
+    count: Counter, low: Floats, high: Floats, wanted: Floats, parts: int, least: int = 0
 ) -> tuple[Floats, Floats]:
     """Cut each bin (low, high] into parts, and keep the one in which the count reaches `wanted`.
 
-    All three are [columns, quantiles].
+    All three are [columns, quantiles]. A part that counts less than `least` comes back closed
+    at its upper edge, so that it cannot be cut again.
     """
     edges = low[..., None] + (high - low)[..., None] * np.linspace(0, 1, parts + 1)
     below = count(edges.reshape(len(edges), -1)).reshape(edges.shape)
     part = (below < wanted[..., None]).sum(-1, keepdims=True).clip(1, parts)
     low, high = (np.take_along_axis(edges, at, -1)[..., 0] for at in (part - 1, part))
-    return low, high
+    inside = np.take_along_axis(np.diff(below), part - 1, -1)[..., 0]
+    return np.where(inside < least, high, low), high

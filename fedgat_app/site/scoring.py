@@ -45,6 +45,8 @@ def score(work: Workspace, job: Score, kept: Kept) -> Exchanging[Outcome]:
     measured = figures(
         work.labels[rows[unseen]], logits[unseen], flagged[unseen], work.frame.labels
     )
+    if work.deployed and not work.spec.policy.share_metrics:  # otherwise they stay on this machine
+        return Outcome(clear={"rows": None, "alerts": None, "test": dict.fromkeys(measured)})
     return Outcome(clear={"rows": len(rows), "alerts": int(is_alert.sum()), "test": measured})
 
 

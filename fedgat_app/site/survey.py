@@ -68,9 +68,9 @@ def count_times(work: Workspace, job: m.CountTimes, kept: Kept) -> Outcome:
 
 
 def agree(work: Workspace, job: m.Agree, kept: Kept) -> Exchanging[Outcome]:
-    work.store.put("agreed", job)
-    if work.deployed:
+    if work.deployed:  # before the frame is kept, or a later job would load the model it names
         check_inside_app(job.frame.config.model)
+    work.store.put("agreed", job)
     frame = job.frame
     agreed, differences = yield from boundary.agree(work.ledger, frame.periods, frame.partners)
     work.store.put("boundary", agreed)
