@@ -83,7 +83,8 @@ class Roster:
 
     def collect(self, messages: Iterable[Message]) -> Answers:
         """From the first replies to a job, relay mail until every site has finished."""
-        replies, finished = self._open(messages), {}
+        replies = self._open(messages)
+        finished: dict[str, m.Reply] = {}
         while waiting := [site for site, reply in replies.items() if reply.waiting]:
             finished |= {site: reply for site, reply in replies.items() if not reply.waiting}
             self._trip += 1

@@ -1,0 +1,343 @@
+"""The gate, masks and sealed mail on their own: no files, and this test as the coordinator."""
+
+import numpy as np
+import pytest
+
+from fedgat_app.data.policy import Policy
+from fedgat_app.errors import FedGATError, Refusal
+from fedgat_app.protocol import masking, sums
+from fedgat_app.protocol import messages as m
+from fedgat_app.protocol.sealing import Session, new_private_key, public_key
+from fedgat_app.protocol.wire import TAG, pack, unpack
+from fedgat_app.site.gate import Gate, Identity
+from fedgat_app.site.job import Outcome
+
+OPEN = Policy(exchange=True)
+JOB = m.ListColumns(degrees=True)  # the gate treats all jobs alike
+ZEROS = {"update": np.zeros(64)}
+
+
+def enrolled(names):
+    private = {name: new_private_key() for name in names}
+    pinned = {name: public_key(key) for name, key in private.items()}
+    return {name: Identity(key, pinned) for name, key in private.items()}
+
+
+class Group:
+    def __init__(self, names="abc", policy=OPEN, identities=None):
+        self.gates = {n: Gate(n, policy, identities and identities[n]) for n in names}
+        self.trip = 0
+
+    def admit(self, site, job=None, mail=None):
+        gate = self.gates[site]
+        gate.memory = unpack(pack(gate.memory))  # as between two processes
+        return gate.admit(m.Request(self.trip, job, mail or {}))
+
+    def handshake(self, site, job):
+        self.admit(site, job)
+        return self.gates[site].handshake(job).clear
+
+    def greet(self):
+        self.trip += 1
+        greetings = {site: self.handshake(site, m.Greet()) for site in self.gates}
+        self.trip += 1
+        return greetings
+
+    def form(self, masked=True, sums=True):
+        self.greetings = self.greet()
+        for site in self.gates:
+            self.handshake(site, m.Join(self.greetings, masked, sums))
+        return self
+
+    def each(self, act):
+        self.trip += 1
+        for site in self.gates:
+            self.admit(site, JOB)
+        return {site: act(gate) for site, gate in self.gates.items()}
+
+    def upload(self, parts_of=lambda site: ZEROS):
+        replies = self.each(lambda gate: gate.answer(self.trip, Outcome(parts_of(gate.site))))
+        self.serial = self.trip
+        return replies
+
+    def reveal(self, site, replies):
+        self.trip += 1
+        return self.handshake(site, m.Reveal(self.serial, to(site, replies)))
+
+    def post(self):
+        others = {a: [b for b in self.gates if b != a] for a in self.gates}
+        return self.each(lambda g: g.send({b: f"{g.site} to {b}" for b in others[g.site]}))
+
+    def deliver(self, site, mail):
+        self.trip += 1
+        return {sender: unpack(letter) for sender, letter in self.admit(site, mail=mail).items()}
+
+
+def to(site, replies):
+    return {sender: reply.to[site] for sender, reply in replies.items() if sender != site}
+
+
+def unmasked(replies, seeds):
+    total = sums.add({site: reply.sum for site, reply in replies.items()})
+    return sums.decode(masking.unmask(total, seeds.values()))
+
+
+@pytest.mark.parametrize("names", ["ab", "abc", "abcdefg"])
+def test_masks_cancel_exactly_and_cover_every_value(names):
+    rng = np.random.default_rng(0)
+    plain = {
+        site: {
+            "long": rng.normal(size=masking.CHUNK + 3).astype(np.float32),
+            "by column": rng.normal(size=(3, 5)).T,
+            "scalar": np.array(rng.normal()),
+            "empty": np.empty((0, 2)),
+            sums.COUNTS: rng.integers(-(2**54), 2**54, (2, 3)),
+        }
+        for site in names
+    }
+    group = Group(names).form()
+    replies = group.upload(plain.get)
+    seeds = group.reveal("b", replies)
+    fixed = {site: sums.encode(parts) for site, parts in plain.items()}
+    for name, total in unmasked(replies, seeds).items():
+        assert np.array_equal(total, sums.decode(sums.add(fixed))[name])
+        np.testing.assert_allclose(
+            total, sum(p[name].astype(float) for p in plain.values()), 1e-9, 1e-11
+        )
+        for site in names:
+            assert (
+                masking.unmask(replies[site].sum, [seeds[site]])[name] != fixed[site][name]
+            ).all()
+
+
+def test_no_part_of_the_group_can_be_unmasked():
+    group = Group("abcd").form()
+    replies = group.upload()
+    seeds = group.reveal("a", replies)
+    for part in ("a", "ab", "bd", "abc", "bcd"):
+        assert unmasked({s: replies[s] for s in part}, {s: seeds[s] for s in part})["update"].all()
+
+
+def test_no_mask_repeats_across_sums_groups_or_restarts():
+    identities, words = enrolled("abc"), []
+    for _ in range(2):  # the same lasting keys and the same trips, as after a resume
+        group = Group(identities=identities)
+        for _ in range(2):
+            group.form()
+            for _ in range(2):
+                replies = group.upload(lambda site: {"one": np.zeros(9), "two": np.zeros(9)})
+                for site, seed in group.reveal("a", replies).items():
+                    pairwise = masking.unmask(replies[site].sum, [seed])
+                    words += [*pairwise.values(), np.frombuffer(seed, np.int64)]
+    words = np.concatenate(words)
+    assert len(np.unique(words)) == len(words) == 8 * 3 * (18 + 4)
+
+
+def test_a_site_refuses_whatever_would_repeat_a_mask():
+    group = Group().form()
+    group.upload()
+    with pytest.raises(Refusal, match="came twice"):
+        group.admit("a", JOB)
+    with pytest.raises(Refusal, match="never uses a mask twice"):
+        group.gates["a"].answer(group.trip, Outcome(ZEROS))
+    group.trip += 1
+    with pytest.raises(Refusal, match="its own fresh greeting"):
+        group.handshake("a", m.Join(group.greetings, True, True))
+    group.greet()
+    with pytest.raises(Refusal, match="its own fresh greeting"):
+        group.handshake("a", m.Join(group.greetings, True, True))
+
+
+def test_seeds_are_revealed_once_and_only_when_every_upload_is_in():
+    group = Group().form()
+    earlier, replies = group.upload(), group.upload()
+    with pytest.raises(Refusal, match="without an upload from c"):
+        group.reveal("a", {"b": replies["b"]})
+    with pytest.raises(Refusal, match="mail from a was altered, replayed"):
+        group.reveal("b", replies | {"a": earlier["a"]})
+    assert sorted(group.reveal("c", replies)) == ["a", "b", "c"]
+    with pytest.raises(Refusal, match="only once"):
+        group.reveal("c", replies)
+
+
+@pytest.mark.parametrize("move_on", [Group.form, Group.post])
+def test_a_site_that_has_moved_on_reveals_nothing(move_on):
+    group = Group().form()
+    replies = group.upload()
+    move_on(group)
+    with pytest.raises(Refusal, match="only for its latest upload"):
+        group.reveal("a", replies)
+
+
+def test_sites_that_were_shown_different_groups_reveal_nothing():
+    group = Group("abcd")
+    greetings = group.greet()
+    for site in "abcd":
+        shown = {s: g for s, g in greetings.items() if (site, s) != ("a", "d")}
+        group.handshake(site, m.Join(shown, True, True))
+    replies = group.upload()
+    for site in "abc":
+        with pytest.raises(Refusal, match="not meant for it"):
+            group.reveal(site, replies)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, sums.LIMIT, -sums.LIMIT])
+def test_a_value_out_of_range_is_refused_and_not_quoted(value):
+    with pytest.raises(Refusal, match=r"^its update is not finite, or is beyond ±32768\. \D*$"):
+        sums.encode({"update": np.array([1, value], np.float32)})
+
+
+@pytest.mark.parametrize("value", [0.5, np.nan, 2**55, -(2**63)])
+def test_counts_are_never_truncated_or_wrapped(value):
+    with pytest.raises(Refusal, match="whole numbers"):
+        sums.encode({sums.COUNTS: np.array([1, value])})
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_largest_sum_does_not_overflow(sign):
+    largest = sign * np.nextafter([sums.LIMIT], 0)
+    uploads = dict.fromkeys(range(sums.MOST_SITES), sums.encode({"x": largest}))
+    assert sums.decode(sums.add(uploads))["x"] == sums.MOST_SITES * largest
+
+
+def test_an_upload_of_another_shape_is_named():
+    uploads = {site: sums.encode({"x": np.zeros(n)}) for site, n in (("a", 1), ("b", 2), ("c", 2))}
+    with pytest.raises(FedGATError, match="from a has the wrong shape"):
+        sums.add(uploads)
+
+
+def test_mail_opens_once_at_its_recipient():
+    group = Group().form()
+    mail = to("a", group.post())
+    assert b"b to a" not in mail["b"]
+    assert group.deliver("a", mail) == {"b": "b to a", "c": "c to a"}
+    with pytest.raises(Refusal, match="not the mail that it waits for"):
+        group.deliver("a", mail)
+
+
+@pytest.mark.parametrize(
+    "wrong", ["altered", "cut", "empty", "earlier", "earlier run", "for c", "from c", "own", "seed"]
+)
+def test_any_other_mail_is_refused(wrong):
+    identities = enrolled("abc")
+    before, group = (Group(identities=identities).form() for _ in range(2))
+    _, _, same_trip_before = (before.post() for _ in range(3))
+    earlier, seeds, now = group.post(), group.upload(), group.post()
+    right = now["b"].to["a"]
+    letter = {
+        "altered": right[:14] + bytes([right[14] ^ 1]) + right[15:],
+        "cut": right[:-1],
+        "empty": b"",
+        "earlier": earlier["b"].to["a"],
+        "earlier run": same_trip_before["b"].to["a"],
+        "for c": now["b"].to["c"],
+        "from c": now["c"].to["a"],
+        "own": now["a"].to["b"],
+        "seed": seeds["b"].to["a"],
+    }[wrong]
+    with pytest.raises(Refusal, match="mail from b was altered, replayed or not meant for it"):
+        group.deliver("a", to("a", now) | {"b": letter})
+
+
+def test_mail_is_never_opened_as_a_seed():
+    """Seeds go to the coordinator, so this would read the mail out to it."""
+    group = Group().form()
+    group.trip += 1
+    group.serial, mail = group.trip, {}
+    for site in "abc":
+        group.admit(site, JOB)
+    group.gates["a"].answer(group.trip, Outcome(ZEROS))
+    for site in "bc":
+        mail[site] = group.gates[site].send({"a": "secret"})
+    with pytest.raises(Refusal, match="not meant for it"):
+        group.reveal("a", mail)
+
+
+def test_a_swapped_key_is_refused():
+    group, other = Group(identities=enrolled("abcd")), public_key(new_private_key())
+    greetings = group.greet()
+    for site, change, reason in [
+        ("a", {"b": m.Greeting(other, greetings["b"].fresh)}, "for b is not the one pinned"),
+        ("b", {"z": m.Greeting(other, other)}, "for z is not the one pinned"),
+        ("c", {"b": m.Greeting(greetings["b"].key, bytes(32))}, "for b is not a valid one"),
+    ]:
+        with pytest.raises(Refusal, match=reason):
+            group.handshake(site, m.Join(greetings | change, True, True))
+    group.trip += 1
+    with pytest.raises(Refusal, match="has not joined"):
+        group.admit("a", JOB)
+
+
+def test_two_sites_with_one_key_are_refused():
+    group = Group()
+    greetings = group.greet()
+    with pytest.raises(Refusal, match="the same key"):
+        group.handshake("a", m.Join(greetings | {"b": greetings["a"]}, True, True))
+
+
+def test_mail_needs_both_the_lasting_key_and_the_fresh_one():
+    identities = enrolled("ab")
+    group = Group("ab", identities=identities)
+    greetings = group.greet()
+    lasting, fresh, other = (
+        identities["a"].private,
+        group.gates["a"].memory["fresh"],
+        new_private_key(),
+    )
+    assert lasting not in pack(group.gates["a"].memory)
+    for site in "ab":
+        group.handshake(site, m.Join(greetings, True, False))
+    assert fresh not in pack(group.gates["a"].memory)
+    letter, place = group.post()["b"].to["a"], ["mail", group.trip]
+    assert (
+        unpack(Session.agree("a", lasting, fresh, greetings).open("b", place, letter)) == "b to a"
+    )
+    for keys in ((lasting, other), (other, fresh)):
+        with pytest.raises(Refusal):
+            Session.agree("a", *keys, greetings).open("b", place, letter)
+
+
+@pytest.mark.parametrize(
+    ("deployed", "policy", "names", "masked", "rule"),
+    [
+        (False, Policy(), "a", False, None),
+        (False, Policy(min_group=4), "abc", True, "min-group"),
+        (False, Policy(unmasked=False), "abc", False, "allow-unmasked"),
+        (False, Policy(unmasked=False), "a", True, "allow-unmasked"),  # alone, nothing masks it
+        (True, Policy(), "abc", True, None),
+        (True, Policy(), "ab", True, "min-group"),
+        (True, Policy(), "abc", False, "allow-unmasked"),
+        (True, Policy(min_group=2), "ab", True, None),
+        (True, Policy(min_group=1), "a", True, "allow-unmasked"),
+        (True, Policy(unmasked=True), "abc", False, None),
+    ],
+)
+def test_the_policy_decides_which_sums_a_site_joins(deployed, policy, names, masked, rule):
+    group = Group(names, policy, enrolled(names) if deployed else None)
+    if rule:
+        with pytest.raises(Refusal, match=rf"its policy \({rule}\)"):
+            group.form(masked)
+    else:
+        reply = group.form(masked).upload()["a"]
+        assert reply.masked == masked == reply.sum["update"].all()
+
+
+def test_a_group_formed_for_scoring_sums_nothing():
+    group = Group("a", Policy(), enrolled("a")).form(masked=False, sums=False)
+    with pytest.raises(Refusal, match="nothing is summed"):
+        group.upload()
+
+
+@pytest.mark.parametrize(("exchange", "barred"), [(False, "b, c"), (["B"], "c"), ([], "b, c")])
+def test_the_policy_decides_who_gets_mail(exchange, barred):
+    with pytest.raises(Refusal, match=rf"allows no exchange with {barred}\."):
+        Group(policy=Policy(exchange)).form().post()
+
+
+def test_only_numbers_and_the_protocols_types_cross_the_wire():
+    for value in (np.array(["text"]), np.array([None]), OPEN, {1, 2}):
+        with pytest.raises(TypeError):
+            pack(value)
+    for record in ({TAG: "Policy"}, {TAG: "array", "dtype": "S1", "shape": [1], "data": b"x"}):
+        with pytest.raises(KeyError):
+            unpack(pack(record))
