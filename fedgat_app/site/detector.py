@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgat_app.data.encoding import Coding
+from fedgat_app.data.ledger import TEST
 from fedgat_app.data.metrics import Values
 from fedgat_app.models.graph import Index, Matrix
+from fedgat_app.site.embedded import Embedded
 from fedgat_app.site.head import Head
 from fedgat_app.site.learner import Learner
 from fedgat_app.site.lockstep import Stale
@@ -44,15 +46,18 @@ class Detector:
         pairs = zip(self.heads, network.T, strict=True)
         return np.stack([head.logits(logits, columns) for head, logits in pairs], axis=1)
 
-    def logits(self, period: int, rows: Index, stale: Stale | None) -> Values:
-        parts = np.array_split(rows, len(rows) // ROWS_AT_ONCE + 1)
-        work = self.learner.work
-        return np.concatenate(
-            [
-                self.blended(self.learner.logits(period, p, stale), head_columns(work, period, p))
-                for p in parts
-            ]
-        )
+    def logits(self, rows: Index, stale: Stale | None) -> Values:
+        """The final logits of these rows, on the site's whole graph."""
+        work, logits = self.learner.work, np.empty((len(rows), len(self.heads)))
+        if not len(rows):
+            return logits
+        embedded = Embedded(self.learner, work.graph(TEST), work.ends(rows), stale)
+        own = sum(len(coding.names) for coding in work.encoding.scored(work.ledger.labelled))
+        for first in range(0, len(rows), ROWS_AT_ONCE):
+            part = slice(first, first + ROWS_AT_ONCE)
+            columns = head_columns(work, TEST, rows[part])
+            logits[part] = self.blended(embedded.logits(columns[:, :own], first), columns)
+        return logits
 
     def alerts(self, logits: Values) -> NDArray[np.bool_]:
         return logits >= np.array([head.threshold for head in self.heads])

@@ -16,7 +16,7 @@ from fedgat_app.data.metrics import Values
 from fedgat_app.data.splits import scored_rows
 from fedgat_app.models.graph import Graph, Index, Lists, Matrix, runs, starts_of
 from fedgat_app.site.detector import Detector, head_categories, head_codings, head_columns
-from fedgat_app.site.learner import ROWS_AT_ONCE
+from fedgat_app.site.embedded import Embedded
 from fedgat_app.site.lockstep import Stale
 
 MOST_EVENTS = 200  # a copy of a busier account has only its latest ones
@@ -74,12 +74,8 @@ class Occlusion:
             count += len(x[-1])
         graph = _with_copies(self.graph, *map(np.concatenate, (originals, x, without)))
         stale = self.stale and Stale(work.border(TEST), self.stale.given, len(graph.x))
-        row_x = columns[:, : self.starts[2]]
-        network = [
-            learner.evaluate(learner.field(TEST, graph, ends[:, i], row_x[i], learner.exact), stale)
-            for i in np.array_split(np.arange(len(row_x)), len(row_x) // ROWS_AT_ONCE + 1)
-        ]
-        return self.detector.blended(np.concatenate(network), columns)
+        network = Embedded(learner, graph, ends, stale).logits(columns[:, : self.starts[2]])
+        return self.detector.blended(network, columns)
 
     def _take_out(self, nodes: Index, without: Index, x: Matrix) -> None:
         """Derive these accounts' columns again, from the transfers that remain."""

@@ -27,7 +27,7 @@ def resume(work: Workspace, job: Resume, kept: Kept) -> Outcome:
 def score(work: Workspace, job: Score, kept: Kept) -> Exchanging[Outcome]:
     detector, rows = load_detector(work), rows_to_score(work)
     stale = yield from detector.learner.refresh(TEST)
-    logits = detector.logits(TEST, rows, stale)
+    logits = detector.logits(rows, stale)
     if not np.isfinite(logits).all():
         raise FedGATError(f"the model in {work.home} is damaged: its scores are not numbers.")
     order = np.argsort(-logits.max(axis=1), kind="stable")
