@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from fedgat_app.data.casting import parse_time
+from fedgat_app.data.casting import format_time, parse_time
 from fedgat_app.data.encoding import Encoding
 from fedgat_app.data.ledger import TEST
 from fedgat_app.errors import FedGATError
@@ -53,6 +53,9 @@ def run_scoring(
         if site is None:
             raise FedGATError("--since needs a `time` column in site.toml.")
         start = parse_time(since, site.clock, site.time_unit)
+        if latest is not None and start > latest:
+            end_text = format_time(latest, site.clock, site.time_unit)
+            say(f"Warning: nothing is as late as --since. The books end at {end_text}.")
     agree_and_sketch(roster, frames, [TEST], say, start)
     roster.ask({name: Encode(encoding) for name, (_, encoding) in models.items()})
     return roster.ask(Score(top)).clear
