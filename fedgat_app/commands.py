@@ -8,9 +8,8 @@ from typing import Any
 from fedgat_app import api
 from fedgat_app.errors import FedGATError
 from fedgat_app.output import staged
-from fedgat_app.report.console import RoundBar, print_summary, printable
+from fedgat_app.report.console import RoundBar, print_summary, print_table, printable
 from fedgat_app.report.progress import CLOSING, read_round
-from fedgat_app.report.table import print_table
 
 
 def demo(out: Path | None, settings: list[str], engine: str) -> None:
@@ -18,7 +17,7 @@ def demo(out: Path | None, settings: list[str], engine: str) -> None:
 
     names = (Path("runs", f"demo-{number}") for number in count(1))
     out = out or next(p for p in names if not list(p.parent.glob(f"{p.name}*")))
-    chosen = _settings(settings)
+    chosen = parse_settings(settings)
     with staged(out) as folder:
         print("Generating five banks' ledgers, with laundering rings that cross them.")
         generate_sites(folder / "sites")
@@ -30,8 +29,9 @@ def demo(out: Path | None, settings: list[str], engine: str) -> None:
         scored = api.write_scores(folder / "sites", folder / "run", folder / "alerts")
     print()
     print_summary(metrics)
+    print()
     print_table(
-        "\nWhat exchange adds: test PR-AUC",
+        "What exchange adds: test PR-AUC",
         ["Site", "No exchange", "With exchange", "Alerts"],
         [
             [
@@ -69,7 +69,7 @@ def check(sites: Path) -> None:
 
 
 def train(sites: Path, out: Path, settings: list[str], engine: str) -> None:
-    print_summary(_train(sites, out, _settings(settings), engine))
+    print_summary(_train(sites, out, parse_settings(settings), engine))
     print(f"Results are in {out}")
 
 
@@ -81,13 +81,17 @@ def compare(sites: Path, out: Path, settings: list[str], budget: str, **options:
         share = float(budget.removesuffix("%")) / (100 if budget.endswith("%") else 1)
     except ValueError:
         raise FedGATError(f"--budget takes a share such as 2% or 0.02, not '{budget}'.") from None
-    grid = {key: values.split(",") for key, values in _settings(settings).items()}
+    grid = {key: values.split(",") for key, values in parse_settings(settings).items()}
     print_comparison(compare(sites, out, grid, budget=share, verbose=True, **options))
     print(f"The report is {out / 'report.html'}")
 
 
 def score(sites: Path, run: Path, out: Path, since: str | None, top: int | None) -> None:
-    results = api.write_scores(sites, run, out, since=since, top=top, say=print)
+    print_scores(api.write_scores(sites, run, out, since=since, top=top, say=print))
+    print(f"Alerts are in {out}")
+
+
+def print_scores(results: dict[str, Any]) -> None:
     figures = ("rows", "positives", "pr_auc", "recall", "precision")
     print_table(
         "Figures are over the labelled rows that training and validation did not use.",
@@ -97,7 +101,6 @@ def score(sites: Path, run: Path, out: Path, since: str | None, top: int | None)
             for name, site in results.items()
         ],
     )
-    print(f"Alerts are in {out}")
 
 
 def audit(path: Path) -> None:
@@ -127,7 +130,7 @@ def _train(sites: Path, out: Path, settings: dict[str, str], engine: str) -> dic
         return api.train(sites, out, settings, engine=engine, say=show)
 
 
-def _settings(pairs: list[str]) -> dict[str, str]:
+def parse_settings(pairs: list[str]) -> dict[str, str]:
     for pair in pairs:
         if "=" not in pair:
             raise FedGATError(f"--set takes KEY=VALUE, not '{pair}'.")

@@ -91,27 +91,40 @@ class RoundBar:
             self._unprinted = None
 
 
-def print_summary(metrics: Mapping[str, Any]) -> None:
-    """Print each site's weight, device and test figures from the contents of metrics.json."""
+def print_table(title: str, headings: list[str], rows: list[list[Any]]) -> None:
+    """Text to the left and figures to the right. Only the first column gives way when narrow."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
-    table.add_column("Site", overflow="fold")  # the one column that gives way on a narrow screen
-    table.add_column("Weight", justify="right", no_wrap=True)
-    table.add_column("Device", no_wrap=True)
-    for heading in FIGURES.values():
-        table.add_column(heading, justify="right", no_wrap=True)
-    for name, site in sorted(metrics["sites"].items()):
-        table.add_row(
-            printable(name),
-            _figure(metrics["weights"].get(name)),
-            printable(site["device"]),
-            *(_figure(site["test"][key]) for key in FIGURES),
-        )
+    table.add_column(headings[0], overflow="fold")
+    for place, heading in enumerate(headings[1:], 1):
+        is_text = all(isinstance(row[place], str) for row in rows)
+        table.add_column(heading, justify="left" if is_text else "right", no_wrap=True)
+    for row in rows:
+        table.add_row(*map(_cell, row))
     console = _console()
-    console.print(printable(f"Test results by site (split: {metrics['split']['kind']})"))
+    console.print(printable(title))
     console.print(table)
+
+
+def print_summary(metrics: Mapping[str, Any]) -> None:
+    """Print each site's weight, device, test figures and notes from metrics.json."""
+    sites = sorted(metrics["sites"].items())
+    print_table(
+        f"Test results by site (split: {metrics['split']['kind']})",
+        ["Site", "Weight", "Device", *FIGURES.values()],
+        [
+            [name, metrics["weights"].get(name), site["device"], *map(site["test"].get, FIGURES)]
+            for name, site in sites
+        ],
+    )
     kept = f"Kept round {metrics['best_round']} of {len(metrics['rounds'])}"
-    console.print(printable(f"{kept} (stopped: {metrics['stopped']})"))
+    notes = [f"{name}: {note}" for name, site in sites for note in site.get("notes", ())]
+    for line in (f"{kept} (stopped: {metrics['stopped']})", *notes):
+        _console().print(printable(line))
 
 
-def _figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.4f}"
+def _cell(value: str | float | None) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, str):
+        return printable(value)
+    return f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
