@@ -74,6 +74,7 @@ def write_scores(
     say: Callable[[str], None] = _quiet,
 ) -> dict[str, Any]:
     """Write `out/<site>.csv`, and return each site's counts and figures."""
+    from fedgat_app.deployment.offline import offline_sketch_key
     from fedgat_app.engines.inline import inline_federation
     from fedgat_app.federation.scoring import run_scoring
     from fedgat_app.protocol import stored
@@ -83,7 +84,9 @@ def write_scores(
     folders, run = find_sites(Path(sites)), Path(run)
     models = {name: stored.site_model(run, name) for name in folders}
     with staged(Path(out)) as folder:
-        with inline_federation(folders, run, out=folder) as (roster, _):
+        with inline_federation(folders, run, out=folder) as (roster, host):
+            for name, (frame, _) in models.items():
+                host.sites[name].work.sketch_key = offline_sketch_key(run, frame.partners)
             results = run_scoring(roster, models, since=since, top=top, say=say)
         shutil.rmtree(folder / "sites")  # the sites' logs: nothing left this machine
         stored.write_json(folder / stored.METRICS_FILE, {"since": since, "sites": results})

@@ -2,11 +2,13 @@
 
 import argparse
 import os
+import pkgutil
 import signal
 import sys
 from pathlib import Path
 
 from fedgat_app import __version__
+from fedgat_app.deployment.arguments import add_commands
 from fedgat_app.errors import FedGATError
 
 SITES = "a site folder, or a folder of them"
@@ -66,6 +68,8 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--out", type=Path, required=True, metavar="DIR")
     sub.add_argument("--since", metavar="TIME", help="only rows from this time on")
     sub.add_argument("--top", type=int, metavar="N", help="exactly N alerts at each site")
+
+    add_commands(command)
     return root
 
 
@@ -78,9 +82,10 @@ def main(arguments: list[str] | None = None) -> None:
         paths = [*filter(None, [os.environ.get("PYTHONPATH")]), str(Path.cwd())]
         os.environ["PYTHONPATH"] = os.pathsep.join(paths)
     try:
-        from fedgat_app import commands
-
-        getattr(commands, options.pop("command"))(**options)
+        module, name = "commands", options.pop("command")
+        if action := options.pop("action", None):
+            module, name = "deployment.commands", f"{name}_{action}"
+        pkgutil.resolve_name(f"fedgat_app.{module}:{name}")(**options)
     except (FedGATError, OSError) as error:
         sys.exit(f"fedgat: {error}")
     except MemoryError:

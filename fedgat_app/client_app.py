@@ -1,20 +1,44 @@
 """Flower's entry point at a node. Imports are lazy: a deployed node starts a process a message."""
 
+from collections.abc import Callable
+from pathlib import Path
+
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
+
+from fedgat_app.deployment import NODE_CONFIG_KEY
+from fedgat_app.errors import Refusal
 
 app = ClientApp()
 
 
-@app.query()
+def simulation_only(
+    message: Message, context: Context, handle: Callable[[Message, Context], Message]
+) -> Message:
+    """These messages name folders, and a bank takes none from the coordinator."""
+    if NODE_CONFIG_KEY in context.node_config:
+        raise Refusal("A bank's node works only over the live link.")
+    return handle(message, context)
+
+
+@app.query(mods=[simulation_only])
 def roll_call(message: Message, context: Context) -> Message:
     from fedgat_app.engines.hosted import answer_roll_call
 
     return Message(answer_roll_call(message.content, context), reply_to=message)
 
 
-@app.train()
+@app.train(mods=[simulation_only])
 def work(message: Message, context: Context) -> Message:
     from fedgat_app.engines.hosted import answer
 
     return Message(answer(message.content, context), reply_to=message)
+
+
+@app.train("live")
+def live(message: Message, context: Context) -> Message:
+    """One message lasts a whole deployed run."""
+    from fedgat_app.deployment.attend import answer_invitation
+
+    home = Path(str(context.node_config[NODE_CONFIG_KEY]))
+    return Message(answer_invitation(home, message.content), reply_to=message)

@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -73,6 +74,12 @@ class Workspace:
         assert self._janitor.stdin is not None
         self._janitor.stdin.write(json.dumps(folder_or_session).encode() + b"\n")
         self._janitor.stdin.flush()
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 def _members(sessions: set[int]) -> Iterator[psutil.Process]:

@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import site
-import socket
 import subprocess
 import sysconfig
 import time
@@ -18,7 +17,7 @@ import psutil
 import tomli_w
 
 from fedgat_app import __version__
-from fedgat_app.engines.processes import Workspace
+from fedgat_app.engines.processes import Workspace, free_port
 from fedgat_app.engines.watch import Watch
 from fedgat_app.errors import FedGATError
 
@@ -67,7 +66,7 @@ def simulate(
             # Ray's workers import from the working directory first, so it holds no package.
             return workspace.start(command, environment=environment, cwd=home, log=log)
 
-        port = _free_port()
+        port = free_port()
         address = f"127.0.0.1:{port}"
         superlink = start(
             *["flower-superlink", "--insecure", "--simulation", "--isolation=process"],
@@ -147,12 +146,6 @@ def _write_app(folder: Path, package: Path, run_config: RunConfig, watch_folder:
     }
     with (folder / "pyproject.toml").open("wb") as file:
         tomli_w.dump({"project": project, "tool": {"flwr": {"app": app}}}, file)
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def _await_listening(superlink: subprocess.Popen[bytes], log: Path) -> None:

@@ -194,6 +194,14 @@ def _mail_for(site: str, replies: dict[str, m.Reply]) -> dict[str, bytes]:
     return {sender: reply.to[site] for sender, reply in replies.items() if site in reply.to}
 
 
+def checked_reply(site: str, data: bytes) -> m.Reply:
+    """For a reply that came by another route than `ask`. Raises what the site reports."""
+    reply = _unpacked(site, data)
+    if failure := _first_failure({site: reply}):
+        raise failure
+    return reply
+
+
 def _first_failure(replies: dict[str, m.Reply]) -> FedGATError | None:
     for site, reply in replies.items():
         if reply.error == m.SITE_ERROR:

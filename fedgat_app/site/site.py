@@ -77,7 +77,7 @@ class Site:
             # Its text may quote a row, so it stays here unless it was written to be shared.
             shared = str(error) if isinstance(error, Refusal) else m.SITE_ERROR
             reply, sent = packed(m.Reply(error=shared))
-            self._log_failure(error)
+            log_failure(self.logs, error)
         state["gate"] = pack(gate.memory if gate else memory)
         egress.record(self.logs, kind or "Request", reply, sent)
         return sent, state
@@ -122,14 +122,15 @@ class Site:
         result = job(self.work, request.job, kept)
         return (yield from result) if isinstance(result, Generator) else result
 
-    def _log_failure(self, error: Exception) -> None:
-        """The message, a blank line, then the traceback."""
-        is_plain = isinstance(error, FedGATError | OSError)
-        message = str(error) if is_plain else f"{type(error).__name__}: {error}"
-        with suppress(OSError):  # the failure may be a full disk
-            text = f"{message}\n\n{''.join(traceback.format_exception(error))}"
-            self.logs.mkdir(parents=True, exist_ok=True)
-            (self.logs / ERROR_FILE).write_text(text, "utf-8", "backslashreplace")
+
+def log_failure(logs: Path, error: Exception) -> None:
+    """The message, a blank line, then the traceback."""
+    is_plain = isinstance(error, FedGATError | OSError)
+    message = str(error) if is_plain else f"{type(error).__name__}: {error}"
+    with suppress(OSError):  # the failure may be a full disk
+        text = f"{message}\n\n{''.join(traceback.format_exception(error))}"
+        logs.mkdir(parents=True, exist_ok=True)
+        (logs / ERROR_FILE).write_text(text, "utf-8", "backslashreplace")
 
 
 def _readable(data: bytes) -> m.Request:

@@ -1,0 +1,84 @@
+"""A deployed run at the coordinator: the simulation's own loop, over the live link."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from flwr.serverapp import Grid
+
+from fedgat_app.config import Config, Scalar
+from fedgat_app.deployment import HOME_VARIABLE, SOCKET_VARIABLE, link
+from fedgat_app.deployment.homes import Coordinator
+from fedgat_app.deployment.invitations import gathered
+from fedgat_app.deployment.link import Task
+from fedgat_app.deployment.live_grid import LiveGrid, Lost
+from fedgat_app.deployment.orders import Order
+from fedgat_app.errors import FedGATError
+from fedgat_app.federation.folder import can_resume, run_folder
+from fedgat_app.federation.roster import Roster, SitesLost, checked_reply
+from fedgat_app.federation.run import Say, run_federation
+from fedgat_app.federation.scoring import run_scoring
+from fedgat_app.output import staged
+from fedgat_app.protocol import stored
+
+Meet = Callable[[Task, list[str]], AbstractContextManager[LiveGrid]]
+
+
+def serve_deployment(flower: Grid, run_config: Mapping[str, Scalar], run_id: int, say: Say) -> None:
+    """The ServerApp, on a SuperLink that `fedgat coordinator start` started."""
+    home, socket = (Path(os.environ[name]) for name in (HOME_VARIABLE, SOCKET_VARIABLE))
+    order, config = Order.split(run_config)
+    config = replace(config, out=config.out or str(run_id))
+    try:
+        lock = FileLock(home / "run.lock", timeout=0).acquire()
+    except Timeout:
+        raise FedGATError("Another run is in progress. Banks serve one at a time.") from None
+    with lock:
+        meet = partial(gathered, flower, socket, wait=order.wait, say=say)
+        lead(Coordinator.open(home), order, config, meet, say)
+
+
+def lead(home: Coordinator, order: Order, config: Config, meet: Meet, say: Say) -> None:
+    """Train and then score, or only score. No bank's results count until everyone's are whole."""
+    out, sites = home.run(config.out), order.check(home, config)
+    if config.from_:
+        config = replace(config, from_=str(home.run(config.from_)))
+
+    with ExitStack() as until_published:
+        with staged(out) if order.score else run_folder(out, resume=config.resume) as folder:
+            task = Task(config.out, order.score, can_resume(out), may_return=config.quorum > 0)
+            grid = until_published.enter_context(meet(task, sites))
+            roster = Roster(grid)
+            roster.timeout = config.timeout
+            if not order.score:
+                from fedgat_app.report.results import write_results
+
+                write_results(run_federation(roster, config, folder, say), folder)
+            say("The banks are writing their alerts.")
+            models = {name: tuple(m) for name, m in _tell(grid, roster, link.SCORE).items()}
+            results = run_scoring(roster, models, since=order.since, top=order.top, say=say)
+            if order.score:
+                scores = {"since": order.since, "sites": results}
+                stored.write_json(folder / stored.METRICS_FILE, scores)
+        try:
+            _tell(grid, roster, link.PUBLISH)
+        except FedGATError as error:
+            raise FedGATError(
+                f"{error} The run is finished all the same: that bank renames its folder "
+                f"runs/{config.out}.partial to runs/{config.out}."
+            ) from None
+
+
+def _tell(grid: LiveGrid, roster: Roster, order: str) -> dict[str, Any]:
+    answers = grid.exchange(dict.fromkeys(roster.sites, order), roster.timeout)
+    results = {}
+    for site, answer in answers.items():
+        if isinstance(answer, Lost):
+            raise SitesLost([s for s in answers if isinstance(answers[s], Lost)], str(answer))
+        results[site] = checked_reply(site, answer).clear
+    return results
