@@ -81,6 +81,7 @@ def estimate(values: Values) -> dict[str, float | None]:
     """The value on the rows as they are, and the resamples' 95% percentile interval."""
     if np.isnan(values[0]):
         return dict.fromkeys(("value", "low", "high"))
+    values = values.round(12) + 0.0  # so that rounding error cannot make a tie a loss, or -0
     low, high = np.nanpercentile(values[1:], [2.5, 97.5])
     return {"value": float(values[0]), "low": float(low), "high": float(high)}
 

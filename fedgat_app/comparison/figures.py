@@ -48,7 +48,7 @@ def draw_figures(
         )
     ]
     if len(over_time := summary.f1_over_time(trials)) > 1:
-        over_time.index = [format_time(end, *clock).split(" ")[0] for end in over_time.index]
+        over_time.index = [format_time(end, *clock).replace(" ", "\n") for end in over_time.index]
         pictures.append(
             Picture(
                 "Figure 6",
@@ -58,7 +58,7 @@ def draw_figures(
             )
         )
     if len(best.sites) > 1:
-        alone = [name_of(t, FEDERATED) for t in trials if t.setting.config.strategy == "local"]
+        alone = [name_of(t, FEDERATED) for t in trials if not t.joins]
         names = [name_of(best, OWN), *alone, name_of(best, FEDERATED)]
         pictures.append(
             Picture(
@@ -77,7 +77,8 @@ def draw_figures(
             )
         )
     if len(best.sites) > 1:
-        write_plots(best.runs[0].facts, scratch)
+        adaptive = next((t for t in (best, *trials) if t.setting.config.strategy == "fedgat"), best)
+        write_plots(adaptive.runs[0].facts, scratch)
         pictures += [
             Picture(
                 "Figure 9",
@@ -87,7 +88,7 @@ def draw_figures(
             ),
             Picture(
                 "Figure 10",
-                f"Aggregation weights under strategy={best.setting.config.strategy}. The paper "
+                f"Weights under strategy={adaptive.setting.config.strategy}. The paper "
                 "draws them moving; by its Eq. 20 they stay the same while the same sites answer.",
                 charts.embedded_png(scratch / "weights.png"),
                 narrow=True,

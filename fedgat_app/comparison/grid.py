@@ -35,8 +35,8 @@ class Setting:
     def alone(self, seed: int) -> Config:
         """Prepares the same split and columns, less those that come from partners."""
         kept = {k: v for k, v in self.config.settings().items() if k not in NETWORK_KEYS}
-        untrained = {"exchange": "none", "rounds": 0, "trees": False, "seed": seed}
-        return Config.from_settings(kept | untrained)
+        config = Config.from_settings(kept | {"exchange": "none"})
+        return replace(config, rounds=0, trees=False, seed=seed)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import closing
@@ -62,7 +63,8 @@ def compare(
     grid, folders = make_grid(settings or {}, seeds), find_sites(Path(sites).resolve())
     for line in grid.skipped:
         say(line)
-    fingerprints, clock = {}, (None, 1.0)
+    fingerprints = {}
+    clock: tuple[str | None, float] = None, 1.0
     for site, path in folders.items():
         ledger = read_ledger(path)
         fingerprints[site] = ledger.fingerprint
@@ -141,9 +143,12 @@ def _train_missing(
     )
     calls = (joblib.delayed(_train)(n, t, sites, folder, share, say) for n, t in missing.items())
     try:
-        with closing(parallel(calls)) as lines:
-            for count, line in enumerate(lines, finished + 1):
-                say(f"[{count}/{len(tasks)}] {line}")
+        with warnings.catch_warnings():
+            # joblib takes any worker that grew by 300 MB for a leak, and replaces it between tasks.
+            warnings.filterwarnings("ignore", "A worker stopped while some jobs")
+            with closing(parallel(calls)) as lines:
+                for count, line in enumerate(lines, finished + 1):
+                    say(f"[{count}/{len(tasks)}] {line}")
     except BrokenExecutor:
         raise FedGATError(
             "A worker was killed, most likely for want of memory. Run again with fewer --jobs: "

@@ -12,7 +12,9 @@ from fedgat_app.site.trees import fit_trees, has_both_classes, tree_logits
 CANDIDATES: tuple[dict[str, Any], ...] = (
     {},
     {"max_depth": 3, "eta": 0.12},
-    {"max_depth": 10},
+    {"max_depth": 9},
+    {"max_depth": 12, "min_child_weight": 2},
+    {"max_depth": 6, "colsample_bynode": 0.8},
 )
 
 

@@ -30,9 +30,15 @@ class Trials:
     def sites(self) -> list[str]:
         return list(self.runs[0].tested[FEDERATED])
 
+    @property
+    def joins(self) -> bool:
+        """Whether sites learn anything from each other: weights, or what they exchange."""
+        exchanges = any(site["boundary"] for site in self.runs[0].facts["sites"].values())
+        return len(self.sites) > 1 and (exchanges or self.setting.config.strategy != "local")
+
     def tested(self) -> dict[tuple[int, str, str], Tested]:
         """By seed, site and detector."""
-        tested = {}
+        tested: dict[tuple[int, str, str], Tested] = {}
         for seed, run, baseline in zip(self.seeds, self.runs, self.baselines, strict=True):
             both = run.tested | baseline.tested
             for site in self.sites:
@@ -60,7 +66,7 @@ def result_rows(trials: list[Trials], budget: float) -> pd.DataFrame:
 
 
 def best_on_validation(trials: list[Trials], rows: pd.DataFrame) -> Trials:
-    """The setting that the report opens with. Training alone is not joining, so it comes last."""
+    """The setting that the report opens with. One that shares no model comes last."""
     merit = rows[rows.detector == FEDERATED].groupby("setting").validation_pr_auc.mean().fillna(0)
     return max(trials, key=lambda t: (t.setting.config.strategy != "local", merit[t.setting.label]))
 
@@ -95,6 +101,7 @@ def gains(trial: Trials, rows: pd.DataFrame, budget: float) -> dict[str, Any]:
 
     return {
         "config": trial.setting.config.settings(),
+        "joins": trial.joins,
         "overall": entry(trial.sites),
         "sites": {site: entry([site]) | _notes(trial, site) for site in trial.sites},
     }
@@ -120,11 +127,7 @@ def series(trials: list[Trials]) -> dict[str, tuple[Trials, str]]:
             is_repeat = detector == NETWORK and not trial.setting.config.trees
             if is_repeat or (detector == POOLED and len(trial.sites) == 1):
                 continue
-            name = NAMES[detector]
-            if detector == FEDERATED and (
-                len(trial.sites) == 1 or trial.setting.config.strategy == "local"
-            ):
-                name = "Trained alone"
+            name = "FedGAT alone" if detector == FEDERATED and not trial.joins else NAMES[detector]
             if len(trials) > 1 and not (shared and detector in (OWN, POOLED)):
                 name += f", {trial.setting.label}"
             named[name] = trial, detector
@@ -149,9 +152,10 @@ def over_seeds(trials: list[Trials], best: Trials, rows: pd.DataFrame) -> dict[s
                 "deviation": _plain(values.std()),
                 "p": paired_p(reference[figure], values),
             }
-            for figure, values in by_seed(*place).items()
+            for figure, values in by_seed(trial, detector).items()
         }
-        for name, place in series(trials).items()
+        | {"is_reference": trial is best and detector == FEDERATED}
+        for name, (trial, detector) in series(trials).items()
     }
 
 

@@ -19,7 +19,7 @@ from matplotlib.ticker import MaxNLocator
 
 Colours = dict[str, Any]  # by series
 WIDTH, INCHES_PER_BAR, LABEL_WIDTH = 10, 0.2, 44
-LEGEND_COLUMNS = 2
+LEGEND_LETTERS = 130  # in a line
 
 # Text stays text, for the browser to set in any script; a `$` in a name is not mathematics.
 styled = rc_context(
@@ -112,12 +112,11 @@ def embedded_png(path: Path) -> str:
 
 def _figure(height: float, legend: Colours | None = None) -> Figure:
     handles = [Patch(color=colour, label=name) for name, colour in (legend or {}).items()]
-    height += INCHES_PER_BAR * -(-len(handles) // LEGEND_COLUMNS)
+    columns = max(LEGEND_LETTERS // (max(map(len, legend or [""])) + 8), 1)
+    height += INCHES_PER_BAR * -(-len(handles) // columns)
     figure = Figure(figsize=(WIDTH, height), layout="constrained")
     if handles:
-        figure.legend(
-            handles=handles, loc="outside upper center", ncols=LEGEND_COLUMNS, frameon=False
-        )
+        figure.legend(handles=handles, loc="outside upper center", ncols=columns, frameon=False)
     return figure
 
 

@@ -4,9 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from fedgat_app.report.charts import Picture
-from fedgat_app.report.console import printable
+from fedgat_app.report.console import print_table, printable
 from fedgat_app.report.page import number, write_page
-from fedgat_app.report.table import print_table
 
 NAMES = {
     "own-trees": "Own trees",
@@ -63,10 +62,10 @@ TEMPLATE = """
 {% endif %}</p>
 
 <h2>Means, deviations and the paired t-test</h2>
-<div class="scroll"><table>
+<div class="scroll"><table class="long">
 <thead><tr><th>Detector{% for heading in FIGURES.values() %}<th>{{ heading }}{% endfor %}</thead>
 {% for name, measured in answer.over_seeds.items() %}
-<tr><th>{{ name }}
+<tr class="{{ 'reference' if measured.is_reference }}"><th>{{ name }}
   {% for key in FIGURES %}{% set cell = measured[key] %}
   <td>{{ cell.mean | number }}
     {% if cell.deviation is not none %}± {{ cell.deviation | number }}{% endif %}
@@ -79,19 +78,21 @@ TEMPLATE = """
 </table></div>
 <p class="quiet">Means over the sites.
 {% if answer.seeds | length > 1 %}
-  The deviation is over seeds. Each p is from a two-tailed t-test against the detector that the
-  report opens with, paired by seed; * marks p &lt; 0.05. Where seeds share their test rows, it
-  speaks only of luck in training, and the intervals above are the stricter test.
+  The deviation is over seeds. Each p is from a two-tailed t-test against the shaded row, paired
+  by seed; * marks p&nbsp;&lt;&nbsp;0.05. Where seeds share their test rows, it measures only
+  luck in training, while the intervals above measure luck in the rows.
 {% else %}
   Deviations and the t-test need two seeds or more.
 {% endif %}</p>
 
 <h2>Counterparts of the paper's figures</h2>
+<div class="cards">
 {% for picture in pictures %}
-<figure><figcaption><b>{{ picture.title }}.</b> {{ picture.caption }}</figcaption>
-<img{% if picture.narrow %} width="560"{% endif %} alt="{{ picture.title }}"
-  src="{{ picture.uri }}"></figure>
+<figure class="{{ 'narrow' if picture.narrow }}">
+<figcaption><b>{{ picture.title }}.</b> {{ picture.caption }}</figcaption>
+<img alt="{{ picture.title }}" src="{{ picture.uri }}"></figure>
 {% endfor %}
+</div>
 
 {% for label, setting in answer.settings.items() if label != answer.best %}
 {% if loop.first %}<h2>The other settings, by site</h2>{% endif %}
@@ -109,7 +110,7 @@ def opening(answer: dict[str, Any]) -> list[str]:
     overall, found = best["overall"], best["overall"]["found_gain"]
     if not overall["frauds"]:
         return ["The test rows hold no fraud, so the detectors cannot be compared."]
-    joins = len(best["sites"]) > 1 and best["config"]["strategy"] != "local"
+    joins = best["joins"]
     change = round(found["value"])
     sentences = [
         f"At your alert budget, {'joining' if joins else 'FedGAT alone'} finds {abs(change):,} "
@@ -124,8 +125,7 @@ def opening(answer: dict[str, Any]) -> list[str]:
         f"{answer['best']}.",
     ]
     if len(answer["settings"]) > 1:
-        among = "the federated settings" if joins else "the settings"
-        sentences[-1] += f" Of {among}, it did best on validation."
+        sentences[-1] += " That setting was chosen on validation."
     return sentences
 
 
@@ -164,8 +164,9 @@ def print_comparison(answer: dict[str, Any]) -> None:
     columns = _columns(answer)
     for label, setting in answer["settings"].items():
         entries = [*setting["sites"].items(), ("All sites", setting["overall"])]
+        print()
         print_table(
-            printable(f"\nTest PR-AUC for {label}. The gain is federated less own trees."),
+            printable(f"Test PR-AUC for {label}. The gain is federated less own trees."),
             ["Site", *(heading.split()[0] for heading in columns.values()), "Gain", "95% interval"],
             [
                 [

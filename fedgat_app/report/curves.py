@@ -1,4 +1,4 @@
-"""PR and calibration curves, coarse enough to leave a site: no point stands for one row."""
+"""PR and calibration curves, coarse enough to leave a site: they hold no row's score."""
 
 from typing import Any
 

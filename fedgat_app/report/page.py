@@ -34,20 +34,22 @@ p { margin: .4rem 0; }
 .scroll { overflow-x: auto; }
 table { border-collapse: collapse; width: 100%; margin: .5rem 0; font-size: .9rem;
   font-variant-numeric: tabular-nums; }
-th, td { padding: .35rem .55rem; border-bottom: 1px solid #e2e6ec; text-align: right; }
-td { white-space: nowrap; }
+th, td { padding: .35rem .45rem; border-bottom: 1px solid #e2e6ec; text-align: right; }
+td, tbody th, tfoot th { white-space: nowrap; }
 thead th { border-bottom: 2px solid #b9c1cd; vertical-align: bottom; }
 tr > :first-child, .words th, .words td { text-align: left; }
 thead .group { text-align: center; color: #566173; border-left: 1rem solid #fff; }
-tfoot tr { background: #f3f5f8; }
+tfoot tr, .reference { background: #f3f5f8; }
 tbody th { font-weight: 500; }
-.words td { white-space: normal; }
-code { font-size: .8rem; overflow-wrap: anywhere; }
+.words td:last-child, .long th { white-space: normal; }
+code { font-size: .75rem; overflow-wrap: anywhere; }
 .cards { display: grid; gap: 0 2.5rem;
   grid-template-columns: repeat(auto-fill, minmax(min(26rem, 100%), 1fr)); }
 .pair { display: grid; grid-template-columns: 1fr 1fr; gap: .8rem; }
 section, figure { break-inside: avoid; }
-figure { margin: 1.2rem 0; }
+figure { margin: 1.2rem 0; grid-column: 1 / -1; }
+figure.narrow { grid-column: auto; }
+figcaption { margin-bottom: .5rem; }
 img { max-width: 100%; }
 svg text { font-size: 11px; fill: #566173; }
 dl { columns: 14rem; column-gap: 2rem; font-size: .85rem; margin: .4rem 0; }
