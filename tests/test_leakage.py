@@ -1,0 +1,185 @@
+"""What must not change a score or a weight, under the default preset."""
+
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import average_precision_score
+from small_sites import DAY, altered, make_sites, read_cells
+
+from fedgat_app import api
+from fedgat_app.data.ledger import TEST
+from fedgat_app.data.reader import read_ledger
+from fedgat_app.data.splits import split_rows
+from fedgat_app.protocol.stored import site_model
+
+SETTINGS = {"rounds": 2, "threads": 1, "sketch-size": 128}
+# The labelled file, and its id, label and time columns.
+KINDS = {
+    "payments": ("nodes.csv", "id", "fraud", "time"),
+    "transfers": ("transfers.csv", "ref", "is_laundering", "booked"),
+    "accounts": ("accounts.csv", "account", "is_laundering", None),
+}
+TIMED = ["payments", "transfers"]
+
+
+@dataclass
+class Trained:
+    sites: Path
+    run: Path
+    metrics: dict
+    scores: pd.Series
+    test_ids: dict
+
+
+def scores_of(sites, run, since=None):
+    tables = api.score(sites, run, since=since, top=0)
+    return pd.concat({name: t.set_index("id")["score"] for name, t in tables.items()}).sort_index()
+
+
+def retrained(sites):
+    api.train(sites, run := sites.parent / "run", SETTINGS)
+    return run
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    @cache
+    def train(kind):
+        sites = make_sites(tmp_path_factory.mktemp(kind) / "sites", kind)
+        metrics = api.train(sites, run := sites.parent / "run", SETTINGS)
+        test_ids = {}
+        for name in metrics["sites"]:
+            frame, ledger = site_model(run, name)[0], read_ledger(sites / name)
+            config = frame.config
+            split = split_rows(ledger, frame.periods, config.validation_share, config.seed)
+            test_ids[name] = ledger.rows.ids.filter(split == TEST).to_pylist()
+            assert len(test_ids[name]) == metrics["sites"][name]["test"]["rows"] > 30
+        return Trained(sites, run, metrics, scores_of(sites, run), test_ids)
+
+    return train
+
+
+def with_test_rows_changed(first, kind, folder, change):
+    file, key, *_ = KINDS[kind]
+
+    def in_test_rows(cells, site):
+        is_test = cells[key].isin(first.test_ids[site])
+        cells[is_test] = change(cells[is_test])
+        return cells
+
+    return altered(first.sites, folder / "sites", f"*/{file}", in_test_rows)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_blanking_test_labels_changes_no_score(trained, tmp_path, kind):
+    first, label = trained(kind), KINDS[kind][2]
+    sites = with_test_rows_changed(first, kind, tmp_path, lambda rows: rows.assign(**{label: ""}))
+    pd.testing.assert_series_equal(
+        scores_of(sites, retrained(sites)), first.scores, check_exact=True
+    )
+
+
+@pytest.mark.parametrize("kind", TIMED)
+def test_test_rows_features_change_no_trained_weight(trained, tmp_path, kind):
+    first = trained(kind)
+    new = {"Amount": "1e6", "shop": "new"}
+    if kind == "transfers":
+        new = {"amount": "1e6", "channel": "new"}
+    sites = with_test_rows_changed(first, kind, tmp_path, lambda rows: rows.assign(**new))
+    run = retrained(sites)
+    for name in first.test_ids:
+        for file in ("model.safetensors", "head.json"):
+            path = Path("sites", name, file)
+            assert (run / path).read_bytes() == (first.run / path).read_bytes()
+    assert not np.allclose(scores_of(sites, run), first.scores)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_shuffling_rows_and_columns_changes_no_score(trained, tmp_path, kind):
+    def shuffled(cells, site):
+        return cells.sample(frac=1, random_state=1).sample(frac=1, axis=1, random_state=2)
+
+    first = trained(kind)
+    sites = altered(first.sites, tmp_path / "sites", "*/*.csv", shuffled)
+    pd.testing.assert_series_equal(scores_of(sites, retrained(sites)), first.scores, rtol=1e-5)
+
+
+def test_a_new_process_reproduces_the_test_rows_scores(trained, tmp_path):
+    runs = {kind: trained(kind) for kind in KINDS}
+    script = "from fedgat_app.cli import main\n" + "\n".join(
+        f"main({['score', str(t.sites), '--run', str(t.run), '--out', str(tmp_path / kind)]})"
+        for kind, t in runs.items()
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+    for kind, first in runs.items():
+        file, key, label, _ = KINDS[kind]
+        for name, ids in first.test_ids.items():
+            rows = read_cells(tmp_path / kind / f"{name}.csv").set_index("id").loc[ids]
+            scores = rows["score"].astype(float)
+            np.testing.assert_allclose(scores, first.scores[name][ids], rtol=1e-5)
+            # Training measured these rows by another route.
+            is_case = read_cells(first.sites / name / file).set_index(key).loc[ids, label] == "1"
+            measured = first.metrics["sites"][name]["test"]
+            if is_case.any():
+                assert average_precision_score(is_case, scores) == pytest.approx(measured["pr_auc"])
+                assert (rows["alert"][is_case] == "1").mean() == pytest.approx(measured["recall"])
+
+
+def flipped(labels):
+    return labels.map({"0": "1", "1": "0"})
+
+
+@pytest.mark.parametrize("kind", TIMED)
+def test_a_label_counts_only_once_it_is_known(trained, tmp_path, kind):
+    first, (file, key, label, time) = trained(kind), KINDS[kind]
+    now, delay = pd.Timestamp("2025-02-15"), first.metrics["config"]["label-delay"] * DAY
+
+    def flip_those_unknown_now(cells, site):
+        known = pd.to_datetime(cells[time]) + delay
+        if "known" in cells:
+            known = pd.to_datetime(cells["known"]).fillna(known)
+        assert ((known >= now) & (pd.to_datetime(cells[time]) < now)).any()
+        return cells.assign(**{label: cells[label].mask(known >= now, flipped)})
+
+    sites = altered(first.sites, tmp_path / "sites", f"*/{file}", flip_those_unknown_now)
+    changed = (scores_of(sites, first.run) != first.scores)["bank-01"]
+    times = pd.to_datetime(read_cells(sites / "bank-01" / file).set_index(key)[time])
+    assert now < times[changed[changed].index].min() < now + delay
+
+
+def test_a_row_never_sees_its_own_label_even_if_that_is_dated_earlier(trained, tmp_path):
+    first, day = trained("payments"), "2025-02-01"
+
+    def backdated(flip):
+        def change(cells, site):
+            cells.loc[cells["time"] == day, "known"] = "2024-12-01"
+            return cells.assign(fraud=cells["fraud"].mask(flip & (cells["time"] == day), flipped))
+
+        sites = altered(first.sites, tmp_path / str(flip), "*/nodes.csv", change)
+        return scores_of(sites, first.run)["bank-01"]
+
+    changed = backdated(False) != backdated(True)
+    times = read_cells(first.sites / "bank-01" / "nodes.csv").set_index("id")["time"]
+    assert day < times[changed[changed].index].min() < "2025-02-15"
+
+
+def test_since_reads_earlier_test_labels_but_none_of_the_rows_it_scores(trained, tmp_path):
+    first, since = trained("payments"), "2025-04-05"
+
+    def scores(name, flip):
+        def change(cells, site):
+            is_flipped = cells["id"].isin(first.test_ids[site]) & flip(cells["time"])
+            return cells.assign(fraud=cells["fraud"].mask(is_flipped, flipped), known=cells["time"])
+
+        sites = altered(first.sites, tmp_path / name, "*/nodes.csv", change)
+        return scores_of(sites, first.run, since)
+
+    plain = scores("plain", lambda time: False)
+    assert scores("scored", lambda time: time >= since).equals(plain)
+    assert not np.allclose(scores("earlier", lambda time: time < since), plain)
