@@ -67,6 +67,15 @@ def test_the_planted_column_is_the_first_reason_with_its_value(trained):
     assert len(named) > 10 and np.mean(named) > 0.9
 
 
+def test_evidence_for_a_linked_row_is_earlier_rows_with_its_card(trained):
+    rows = payments().set_index("id")
+    for alert in api.score(*trained("payments"), top=30)["bank-01"].head(30).itertuples():
+        own = rows.loc[alert.id]
+        earlier = rows.index[(rows["card"] == own["card"]) & (rows["time"] < own["time"])]
+        evidence = set() if pd.isna(alert.evidence) else set(alert.evidence.split("; "))
+        assert evidence <= set(earlier) and bool(evidence) == bool(len(earlier))
+
+
 def test_a_column_is_a_reason_only_if_its_typical_value_scores_lower(tmp_path):
     rows, keys = payments(), {"id": "id", "label": "fraud", "features": ["Amount", "noise"]}
     site = write_site(tmp_path / "a" / "bank", nodes=(rows, keys))

@@ -185,7 +185,8 @@ def _one_cut(values: Floats, is_case: NDArray[np.bool_]) -> float:
         [[np.searchsorted(v, cuts, side) for v in (cases, others)] for side in ("left", "right")]
     )
     below = np.minimum(below, [[len(cases)], [len(others)]] - blanks)
-    return float(np.abs(_correlation(*np.hstack([below, below + blanks]), is_case)).max())
+    hits, misses = np.hstack([below, below + blanks])
+    return float(np.abs(_correlation(hits, misses, is_case)).max())
 
 
 def _some_values(codes: NDArray[np.int32], is_case: NDArray[np.bool_]) -> float:

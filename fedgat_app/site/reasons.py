@@ -50,7 +50,7 @@ class Candidates:
         none = np.full((len(self.rows), len(self.groups)), NO_ONE)
         nodes = np.hstack([none, self.counterparties, np.full((len(none), 1), NO_ONE)])
         trials = Trials(
-            self.rows[row], self.hides[removed].any(axis=1), nodes[row[:, None], removed]
+            self.rows[row], self.hides[removed].max(axis=1), nodes[row[:, None], removed]
         )
         return self.occlusion.logits(trials)
 
@@ -77,16 +77,15 @@ class Candidates:
     def explanation(self, i: int, effects: NDArray[np.float64]) -> Explanation:
         reasons = [*self.reasons(i, effects).values()]
         ledger, row = self.occlusion.work.ledger, int(self.rows[i])
-        statements = self.wording.statements
         if ledger.labelled == "edges":
+            statements = self.wording.statements
             ends = [end for end in (ledger.source[row], ledger.target[row]) if end != NO_ONE]
             nearby = (statements.around(end, row, MOST_EVIDENCE).tolist() for end in ends)
             shown = [Reason("", [row]), *reasons, Reason("", _in_turn(nearby))]
         else:
             others = _strongest_first(effects[len(self.groups) :])
             suspects = [self._worded(i, len(self.groups) + other) for other in others]
-            latest = Reason("", statements.of(row)[: -MOST_EVIDENCE - 1 : -1].tolist())
-            shown = [*reasons, *filter(None, suspects), latest]
+            shown = [*reasons, *filter(None, suspects), self._latest(row)]
         ids = (
             table.ids[index].as_py()
             for reason in shown
@@ -95,6 +94,12 @@ class Candidates:
         )
         texts = [reason.text for reason in reasons] or [NO_REASON]
         return Explanation(texts, [*dict.fromkeys(ids)][:MOST_EVIDENCE])
+
+    def _latest(self, node: int) -> Reason:
+        graph = self.occlusion.graph
+        own = range(graph.events.start[node], graph.events.start[node + 1])[::-1][:MOST_EVIDENCE]
+        edges, others = graph.event_edge[own], graph.events.other[own]
+        return Reason("", edges[edges != NO_ONE].tolist(), others[edges == NO_ONE].tolist())
 
     def _worded(self, i: int, candidate: int) -> Reason | None:
         row = int(self.rows[i])

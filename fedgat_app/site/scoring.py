@@ -36,7 +36,7 @@ def score(work: Workspace, job: Score, kept: Kept) -> Exchanging[Outcome]:
     if job.top is not None:
         strongest = logits == logits.max(axis=1, keepdims=True)
         flagged = (np.arange(len(rows)) < job.top)[:, None] & (flagged | strongest)
-    is_alert = flagged.any(axis=1)
+    is_alert = flagged.sum(axis=1) > 0
     label = np.where(flagged, logits, -np.inf)[is_alert].argmax(axis=1)
     explanations = explain(detector, rows[is_alert], label, stale)
     write_alerts(work, rows, logits, is_alert, explanations)
