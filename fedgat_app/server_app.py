@@ -11,7 +11,8 @@ from fedgat_app.config import Config
 from fedgat_app.deployment import HOME_VARIABLE, WATCH_KEY
 from fedgat_app.engines.watch import Watch
 
-app, deployed = ServerApp(), ServerApp()
+app = ServerApp()
+deployed = ServerApp()
 say = partial(print, flush=True)
 
 
