@@ -76,6 +76,17 @@ def test_evidence_for_a_linked_row_is_earlier_rows_with_its_card(trained):
         assert evidence <= set(earlier) and bool(evidence) == bool(len(earlier))
 
 
+def test_a_reason_counts_only_the_earlier_cases_that_were_known(trained):
+    queue = api.score(*trained("payments"), since="2025-03-01", top=60)["bank-01"].set_index("id")
+    rows = payments().set_index("id").astype({"time": "datetime64[s]"})
+    cases = rows[rows["time"] < "2025-03-01"].query("fraud == 1")
+    said = queue[REASONS].stack().dropna().str.extract(r"^(\d+) known cases? .* same card")[0]
+    assert said.count() > 3
+    for (row, _), count in said.dropna().items():
+        card, time = rows.loc[row, ["card", "time"]]
+        assert int(count) == ((cases["card"] == card) & (cases["known"] < time)).sum()
+
+
 def test_a_column_is_a_reason_only_if_its_typical_value_scores_lower(tmp_path):
     rows, keys = payments(), {"id": "id", "label": "fraud", "features": ["Amount", "noise"]}
     site = write_site(tmp_path / "a" / "bank", nodes=(rows, keys))

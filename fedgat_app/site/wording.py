@@ -135,6 +135,16 @@ class Wording:
             return f"no {key} to compare with earlier {self._rows}"
         if earlier is not None and earlier[row] == 0:
             return f"no earlier {self._rows} with the same {key}"
+        if label := re.fullmatch(r"(?:rate of )?earlier (?:cases|known labels)(.*)", match[1]):
+            cases, known = (
+                group.features.numbers.get(f"[earlier {what}{label[1]} with the same {match[2]}]")
+                for what in ("cases", "known labels")
+            )
+            if cases is not None and known is not None:
+                return (
+                    f"{cases[row]:.0f} known case{'s' * int(cases[row] != 1)}{label[1]} among "
+                    f"{known[row]:.0f} labelled earlier {self._rows} with the same {key}"
+                )
         compared = match[1].removesuffix(" against its earlier mean")
         if compared == match[1] or math.isnan(value):
             return None
