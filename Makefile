@@ -6,17 +6,29 @@ INSTALLED := .venv/.installed
 TORCH := torch==2.13.0
 TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 
-.PHONY: demo test install
+.PHONY: demo test install rehearsal tools
 
 demo: install
 	$(BIN)/fedgat demo
 
-test: install
+test: install tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist loadfile
+
+# A coordinator and five banks as real services on loopback, with the crash drills.
+rehearsal: install tools
+	CI=1 REHEARSAL=full $(BIN)/pytest -v -s tests/test_deploy_rehearsal.py
+
+# The deployment's tests need nginx and docker-compose. Without them they skip, except in CI.
+TOOLS := $(CURDIR)/.venv/tools
+export PATH := $(PATH):/usr/sbin:$(TOOLS)/bin
+tools: install
+	@command -v nginx >/dev/null && command -v docker-compose >/dev/null || \
+		micromamba create -q -y -p '$(TOOLS)' -c conda-forge nginx docker-compose || \
+		echo "Install nginx and docker-compose to test the deployment."
 
 install: $(INSTALLED)
 

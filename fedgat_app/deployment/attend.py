@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import shutil
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -49,7 +48,7 @@ def attend(home: Bank, invitation: link.Invitation) -> bytes | None:
     lock = FileLock(home.folder / "run.lock", timeout=link.SILENCE_SECONDS, thread_local=False)
     try:
         lock.acquire()
-        worker.submit(visit.begin).result()
+        visit.check()
         federation = home.federation
         serving = link.serve_coordinator(
             federation.address, federation.tls(), invitation, visit.answer, worker
@@ -75,8 +74,9 @@ class Visit:
         self.scratch = home.folder / "scratch" / attempt
         self.site: Site | None = None
         self.state: State = {}
+        self.begun = False
 
-    def begin(self) -> None:
+    def check(self) -> None:
         home, task = self.home, self.task
         self.out = home.run(task.out)
         self.partial, self.logs = partial_folder(self.out), home.logs / "runs" / task.out
@@ -89,6 +89,10 @@ class Visit:
             raise Refusal(f"it has no model from a run named {task.model}.")
         if task.model and (self.partial / "sites").exists():
             raise Refusal(f"it has an unfinished training run named {task.out}.")
+
+    def _begin(self) -> None:
+        """At the first frame, so that an invitation to a run that has ended removes nothing."""
+        task, self.begun = self.task, True
         if not self.scratch.exists():  # else the bank is returning to this run
             shutil.rmtree(self.scratch.parent, ignore_errors=True)
             if not task.resume and self.partial.exists():
@@ -97,27 +101,27 @@ class Visit:
         self.partial.mkdir(parents=True, exist_ok=True)
 
         reuse_freed_memory()
-        _, self.threads = divide_cores(1, home.threads)
+        _, self.threads = divide_cores(1, self.home.threads)
         torch.set_num_threads(self.threads)
         if not task.model:
             store = Store(self.scratch / "store" if task.may_return else None)
             self._open_site(self.partial / "sites" / self.name, store)
 
     def answer(self, frame: bytes | str) -> bytes:
-        if isinstance(frame, bytes) and self.site:
-            reply, self.state = self.site.handle(frame, self.state)
-            return reply
-        orders: dict[bytes | str, Callable[[], Any]] = {
-            link.SCORE: self._turn_to_scoring,
-            link.PUBLISH: self._publish,
-        }
-        if frame not in orders:
-            return self.failed("Order", Refusal("it expects no such request now."))
-        kind = str(frame).capitalize() + "Order"
         try:
-            return self._recorded(kind, Reply(clear=orders[frame]()))
+            if not self.begun:
+                self._begin()
+            if isinstance(frame, bytes) and self.site:
+                reply, self.state = self.site.handle(frame, self.state)
+                return reply
+            if frame == link.SCORE:
+                return self._recorded("OpenModel", Reply(clear=self._turn_to_scoring()))
+            if frame == link.PUBLISH:
+                self._publish()
+                return self._recorded("Publish", Reply())
+            raise Refusal("it expects no such request now.")
         except Exception as error:
-            return self.failed(kind, error)
+            return self.failed("Request", error)
 
     def failed(self, kind: str, error: Exception) -> bytes:
         """The error's text may quote a row, so it stays here unless it was written to be shared."""

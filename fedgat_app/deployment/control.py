@@ -52,14 +52,17 @@ class Control:
         nodes = self.client.ListNodes(pb.ListNodesRequest()).nodes_info
         return [node for node in nodes if node.status != NodeStatus.UNREGISTERED]
 
-    def register_members(self) -> None:
+    def register_members(self, say: Callable[[str], None]) -> None:
         """Make the SuperLink's nodes those of the federation file, each under its bank's name."""
         wanted = {(c.name, public_key_to_bytes(c.node_key)) for c in self.home.federation.banks}
         known = {(node.name, node.public_key): node.node_id for node in self.nodes()}
         for gone in known.keys() - wanted:
             self.client.UnregisterNode(pb.UnregisterNodeRequest(node_id=known[gone]))
         for name, key in wanted - known.keys():
-            self.client.RegisterNode(pb.RegisterNodeRequest(public_key=key, name=name))
+            try:
+                self.client.RegisterNode(pb.RegisterNodeRequest(public_key=key, name=name))
+            except httpx.HTTPStatusError:  # the SuperLink remembers a key that it has dropped
+                say(f"{name} was removed earlier. To take its key back, restart the coordinator.")
 
     def run(
         self, files: builds.Files, run_config: dict[str, Scalar], say: Callable[[str], None]

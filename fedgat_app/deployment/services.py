@@ -27,6 +27,11 @@ from fedgat_app.errors import FedGATError
 Say = Callable[[str], None]
 FLOWER_LOG, PROXY_LOG = "flower.log", "proxy.log"
 POLL_SECONDS, RETRY_SECONDS, GOODBYE_SECONDS = 0.25, 3, 10
+ACTIVATION_REFUSED = b"Failed to initialize the connection to the SuperLink.\n[code: "
+REFUSED = (
+    "The coordinator refused this node's key. Either it is not enrolled, or a node with it was "
+    "online less than a minute ago. Trying again."
+)
 
 
 def switches() -> dict[str, str]:
@@ -61,14 +66,14 @@ def run_coordinator(home: Coordinator, say: Say) -> None:
             time.sleep(POLL_SECONDS)
             for name, (process, log) in running.items():
                 if process.poll() is not None:
-                    raise FedGATError(f"{name} stopped. {_last_error(home, log)}")
+                    raise FedGATError(f"{name} stopped. The cause is in {home.logs / log}")
 
         control = None
         while control is None:
             wait()
             with suppress(FedGATError):
                 control = Control(home)
-        control.register_members()
+        control.register_members(say)
         superexec = ["flower-superexec", f"--runtime-api-address={address}"]
         running["The SuperExec"] = start([*superexec, f"--root-certificates={ca}"]), FLOWER_LOG
         running["The proxy"] = start(proxy, log=home.logs / PROXY_LOG), PROXY_LOG
@@ -79,7 +84,7 @@ def run_coordinator(home: Coordinator, say: Say) -> None:
         registered = None
         while True:
             if (text := (home.folder / FEDERATION_FILE).read_bytes()) != registered:
-                control.register_members()
+                control.register_members(say)
                 registered = text
             wait()
 
@@ -110,8 +115,13 @@ def run_bank(home: Bank, say: Say) -> None:
         say(f"{home.card.name} runs only build {builds.build_id(builds.installed_files())}.")
         while True:
             _await_coordinator(home.federation, say)
+            log = home.logs / FLOWER_LOG
+            before = log.stat().st_size if log.exists() else 0
             _run_supernode(home, say)
-            say(f"The node stopped, and will start again. {_last_error(home, FLOWER_LOG)}")
+            with log.open("rb") as file:
+                file.seek(before)
+                refused = ACTIVATION_REFUSED in file.read()
+            say(REFUSED if refused else f"The node stopped, and starts again. See {log}")
             time.sleep(RETRY_SECONDS)
 
 
@@ -179,14 +189,6 @@ def _starter(
     environment = inherited | switches() | own | extra
     log = home.logs / FLOWER_LOG
     return partial(workspace.start, environment=environment, cwd=home.folder, log=log)
-
-
-def _last_error(home: Home, log: str) -> str:
-    with (home.logs / log).open("rb") as file:
-        file.seek(max(file.seek(0, os.SEEK_END) - 2000, 0))
-        lines = file.read().decode(errors="replace").splitlines()
-    causes = [line for line in lines if "[code: " in line or "bind()" in line]
-    return " ".join([*causes[-1:], f"See {home.logs / log}"])
 
 
 def _caused_by(error: BaseException | None, kind: type[BaseException]) -> bool:

@@ -57,6 +57,6 @@ def run_folder(out: Path, *, resume: bool) -> Iterator[Path]:
             shutil.rmtree(folder, ignore_errors=True)
         (out / LOCK).unlink(missing_ok=True)
     except (FedGATError, OSError) as error:
-        raise FedGATError(f"{error}{resume_hint(out)}") from error
+        raise FedGATError(f"{str(error).rstrip('.')}.{resume_hint(out)}") from error
     finally:
         tidy(out)
