@@ -33,6 +33,7 @@ class Config:
     )
     similarity: str = setting("scaled", paper="literal", choices=("scaled", "literal"))
     proximal_mu: float = setting(0.01)
+    server_momentum: float = setting(0.6, paper=0.0, below=1)
     rounds: int = setting(30, paper=100)
     local_epochs: int = setting(1, paper=5, least=1)
     patience: int = setting(6, paper=20)
@@ -75,12 +76,12 @@ class Config:
     # Local training
     batch_size: int = setting(256, paper=32)
     neighbours: int = setting(10)
-    learning_rate: float = setting(0.002, paper=0.005, least=1e-12)
+    learning_rate: float = setting(0.005, least=1e-12)
     learning_rate_decay: float = setting(0.95, least=1e-12)
     momentum: float = setting(0.9, below=1)
     weight_decay: float = setting(1e-5)
     clip: float = setting(1.0)
-    dropout: float = setting(0.3, below=1)
+    dropout: float = setting(0.1, paper=0.3, below=1)
     positive_weight: float = setting(1.0, paper=10.0, least=1e-12)
 
     # The site's head

@@ -17,6 +17,7 @@ from fedgat_app.engines.host import Host
 from fedgat_app.errors import FedGATError
 from fedgat_app.federation.roster import Roster
 from fedgat_app.federation.similarity import adaptive_weights, similarity_matrix
+from fedgat_app.models.build import weights_of
 from fedgat_app.protocol.messages import Round
 
 ROOT = Path(__file__).parents[1]
@@ -263,12 +264,38 @@ def test_sites_that_clash_are_refused_by_name(tmp_path, old, new, message):
 
 def test_the_example_model_and_strategy(monkeypatch, sites, tmp_path):
     monkeypatch.setattr(sys, "path", [*sys.path, str(ROOT)])
-    settings = {"model": "examples.sage:SAGE", "strategy": "examples.momentum:Momentum"}
-    settings |= {"rounds": 3, "exchange": "full", "patience": 0}
-    ahead = run_inline(sites, tmp_path / "a", settings)[0]["rounds"]
-    plain = run_inline(sites, tmp_path / "b", settings | {"strategy": "fedgat"})[0]["rounds"]
-    assert ahead[0]["loss"] == pytest.approx(plain[0]["loss"], abs=1e-6)
-    assert ahead[-1]["loss"] < plain[-1]["loss"] < plain[0]["loss"]
+    settings = {"model": "examples.sage:SAGE", "strategy": "examples.root_size:RootSize"}
+    metrics = run_inline(sites, tmp_path / "a", settings | {"exchange": "full", "local-epochs": 5})[
+        0
+    ]
+    roots = np.sqrt([site["graph"]["nodes"] for site in metrics["sites"].values()])
+    assert [*metrics["weights"].values()] == pytest.approx(roots / roots.sum())
+    assert metrics["rounds"][1]["loss"] < metrics["rounds"][0]["loss"]
     assert "layers.0.weight" in (tmp_path / "a/model.safetensors").read_bytes().decode("latin1")
     with pytest.raises(FedGATError, match="not a subclass"):
         run_inline(sites, tmp_path / "c", {"model": "pathlib:Path"})
+
+
+def test_server_momentum_carries_the_last_change_forward(sites, tmp_path):
+    def after(rounds, momentum):
+        run = tmp_path / f"{rounds}-{momentum}"
+        settings = {"rounds": rounds, "server-momentum": momentum, "strategy": "mean"}
+        works = run_inline(sites, run, settings, keep)[1]
+        return sent[-1] if rounds else weights_of(works["bank-0"].store.get("learner").network)
+
+    def keep(roster, host):
+        messages = roster.messages
+
+        def keeping(job):
+            sent.extend(
+                j.weights
+                for j in (job.values() if isinstance(job, dict) else ())
+                if isinstance(j, Round)
+            )
+            return messages(job)
+
+        roster.messages = keeping
+
+    sent = []
+    first_change = after(1, 0.5) - after(0, 0.5)
+    np.testing.assert_allclose(after(2, 0.5) - after(2, 0), 0.5 * first_change, atol=1e-6)

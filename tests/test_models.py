@@ -11,7 +11,7 @@ from fedgat_app.errors import FedGATError
 from fedgat_app.models import linear as linear_module
 from fedgat_app.models.batch import Placement, receptive_field
 from fedgat_app.models.build import build_network, flatten
-from fedgat_app.models.columns import Columns
+from fedgat_app.models.columns import Columns, PiecewiseColumns
 from fedgat_app.models.dropout import Dropout
 from fedgat_app.models.machine import pick_device
 from fedgat_app.models.optimiser import Adam
@@ -163,9 +163,19 @@ def test_adam_equals_torchs_with_clipping_and_decay(device):
     torch.testing.assert_close(list(ours.parameters()), list(theirs.parameters()))
 
 
-def test_binned_numbers_become_ramps_and_a_blank_is_not_the_lowest_value():
-    positions = torch.tensor([[-1.0], [0.0], [1.25], [2.0]])
-    ramps = Columns(Layout(1, bins=[2]))(positions, torch.float32) + 0.5
+def test_binned_numbers_are_piecewise_linear_and_a_blank_is_not_the_lowest_value():
+    layout, positions = Layout(1, bins=[2]), torch.tensor([[-1.0], [0.0], [1.25], [2.0]])
+    assert Columns(layout)(positions, torch.float32).tolist() == [
+        [-1, -1],
+        [-1, 0],
+        [0.25, 0],
+        [1, 0],
+    ]
+    piecewise = PiecewiseColumns(layout)
+    with torch.no_grad():
+        piecewise.ramps.copy_(torch.eye(3, 8))
+        piecewise.bias.fill_(0.5)
+    ramps = piecewise(positions, torch.float32)[:, :3]
     assert ramps.tolist() == [[0, 0, 0], [1, 0, 0], [1, 1, 0.25], [1, 1, 1]]
 
 

@@ -13,7 +13,8 @@ MOST_RUNS = 2_000
 # These change neither the split nor a column, so settings that differ only here share baselines.
 # A key that is missing from the list costs time, never a wrong result.
 NETWORK_KEYS = {
-    *("strategy", "similarity", "proximal-mu", "local-epochs", "patience", "tolerance"),
+    *("strategy", "similarity", "proximal-mu", "server-momentum"),
+    *("local-epochs", "patience", "tolerance"),
     *("secure-aggregation", "quorum", "timeout", "device", "precision"),
     *("model", "attention", "gru", "layers", "heads", "head-size", "hidden-size", "gru-size"),
     *("fusion-size", "embedding-size", "skip-size", "history", "time-decay"),

@@ -5,11 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-import torch
-
 from fedgat_app.engines.cores import divide_cores
 from fedgat_app.errors import FedGATError, SiteFailed
-from fedgat_app.models.machine import reuse_freed_memory
+from fedgat_app.models.machine import reuse_freed_memory, use_threads
 from fedgat_app.site.site import ERROR_FILE, Site, State
 from fedgat_app.site.store import Store
 from fedgat_app.site.workspace import Workspace
@@ -40,7 +38,7 @@ class Host:
         self, requests: dict[str, bytes], states: dict[str, State]
     ) -> dict[str, tuple[bytes, State]]:
         def one(name: str) -> tuple[bytes, State]:
-            torch.set_num_threads(self._threads)
+            use_threads(self._threads)
             return self.sites[name].handle(requests[name], states.get(name, {}))
 
         return dict(zip(requests, self._pool.map(one, requests), strict=True))

@@ -79,8 +79,13 @@ class FedGAT(Strategy):
         return answers.sum["update"]
 
     def update(self, server_round: int, averaged: Weights) -> Weights:
-        """The coordinator's own step, after averaging."""
-        return averaged
+        """The coordinator's own step, after averaging: momentum, which makes up for its damping."""
+        if not self.config.server_momentum:
+            return averaged
+        progress = self.progress
+        weights = averaged + self.config.server_momentum * progress.memory.get("velocity", 0)
+        progress.memory["velocity"] = weights - progress.weights
+        return weights
 
     def shares(self, names: list[str]) -> dict[str, float]:
         weights = np.asarray(self.weigh(names), float)

@@ -1,48 +1,68 @@
 """Encoded columns to the vector that a layer reads."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedgat_app.models.graph import runs, starts_of
 from fedgat_app.models.shape import Layout
 
-CATEGORY_WIDTH = 8
+VECTOR = 8  # the width of a learned vector for one column
 
 
 class Columns(nn.Module):
-    """[rows, columns] → [rows, width].
+    """[rows, columns] → [rows, width]. A category becomes a learned vector.
 
-    A binned number becomes one ramp for each bin, rising from 0 to 1 across it (Gorishniy et
-    al., 2022), after a first ramp that tells a value from a blank. A category becomes a
-    learned vector.
+    A standardised number stays as it is. A binned one becomes its rank and a mark if blank:
+    cheap enough for all of a batch's neighbours.
     """
 
-    column: Tensor
-    ramp_start: Tensor
+    bins: Tensor
     first_code: Tensor
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
         self.numbers = layout.numbers
-        column, ramp = runs(np.array(layout.bins, np.int64) + 1)
-        first_code = starts_of(np.array(layout.categories, np.int64))
-        self.register_buffer("column", torch.from_numpy(column), persistent=False)
-        self.register_buffer("ramp_start", torch.from_numpy(ramp - 1).float(), persistent=False)
-        self.register_buffer("first_code", torch.from_numpy(first_code[:-1]), persistent=False)
+        first_code = torch.tensor([0, *layout.categories]).cumsum(0)
+        self.register_buffer("bins", torch.tensor(layout.bins).float(), persistent=False)
+        self.register_buffer("first_code", first_code[:-1], persistent=False)
         self.vectors = None
         if layout.categories:
-            self.vectors = nn.Embedding(int(first_code[-1]), CATEGORY_WIDTH)
-            nn.init.normal_(self.vectors.weight, std=0.1)
-        self.width = (len(column) or layout.numbers) + CATEGORY_WIDTH * len(layout.categories)
+            self.vectors = nn.Embedding(int(first_code[-1]), VECTOR)
+            nn.init.normal_(self.vectors.weight, std=0.5)
+        self.width = layout.numbers + len(layout.bins) + VECTOR * len(layout.categories)
 
     def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         numbers = x[:, : self.numbers]
-        if len(self.column):
-            spread = numbers.gather(1, self.column.expand(len(x), -1))
-            # Centred, so that hundreds of ramps do not push every unit the same way.
-            numbers = spread.sub_(self.ramp_start + 0.5).clamp_(-0.5, 0.5)
-        if self.vectors is None:
-            return numbers.to(dtype)
-        vectors = self.vectors(x[:, self.numbers :].long() + self.first_code).flatten(1)
-        return torch.cat([numbers.to(dtype), vectors.to(dtype)], dim=1)
+        parts = self.of_binned(numbers) if len(self.bins) else [numbers]
+        if self.vectors is not None:
+            codes = x[:, self.numbers :].long() + self.first_code
+            parts.append(
+                self.vectors.weight.index_select(0, codes.flatten()).view(
+                    len(x), codes.shape[1] * VECTOR
+                )
+            )
+        return (torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]).to(dtype)
+
+    def of_binned(self, position: Tensor) -> list[Tensor]:
+        return [(position.clamp(min=0) * (2 / self.bins)).sub_(1), position.clamp(max=0)]
+
+
+class PiecewiseColumns(Columns):
+    """For the scored rows: each binned number becomes a learned piecewise-linear vector.
+
+    It is a sum of ramps, one rising across each bin after a first that tells a value from a
+    blank, and then a ReLU (Gorishniy et al., 2022).
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__(layout)
+        if layout.bins:
+            self.ramps = nn.Parameter(
+                0.3 * torch.randn(layout.numbers, max(layout.bins) + 1, VECTOR)
+            )
+            self.bias = nn.Parameter(torch.zeros(layout.numbers, 1, VECTOR))
+            self.width = VECTOR * layout.columns
+
+    def of_binned(self, position: Tensor) -> list[Tensor]:
+        middles = torch.arange(self.ramps.shape[1], device=position.device) - 0.5
+        risen = (position.T.contiguous().unsqueeze(2) - middles).clamp_(-0.5, 0.5)
+        return [torch.baddbmm(self.bias, risen, self.ramps).relu_().transpose(0, 1).flatten(1)]

@@ -33,6 +33,12 @@ def training_placement(config: Config, network: Network, device: torch.device) -
     return Placement(device, dtype)
 
 
+def use_threads(threads: int) -> None:
+    """For the calling thread. Unused weights decay into denormals, which many CPUs crawl on."""
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)
+
+
 def reuse_freed_memory() -> None:
     """Have glibc keep large freed blocks. Mapping each tensor afresh takes 40% of an epoch."""
     if platform.libc_ver()[0] == "glibc":

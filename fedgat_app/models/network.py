@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from fedgat_app.config import Config
 from fedgat_app.models.batch import Batch, Events, Reach
-from fedgat_app.models.columns import Columns
+from fedgat_app.models.columns import Columns, PiecewiseColumns
 from fedgat_app.models.dropout import Dropout
 from fedgat_app.models.graph import EVENT_COLUMNS
 from fedgat_app.models.linear import Linear
@@ -35,7 +35,7 @@ class Network(nn.Module):
 
     def add_read_out(self, width: int) -> None:
         """Eq. 14, over a last stage of this width and, by a skip path, the row's own columns."""
-        self.row_columns = nn.ModuleList(Columns(layout) for layout in self.shape.rows)
+        self.row_columns = nn.ModuleList(PiecewiseColumns(layout) for layout in self.shape.rows)
         row_width = sum(cast(Columns, columns).width for columns in self.row_columns)
         skip = self.config.skip_size or self.config.hidden_size
         self.skip = Linear(row_width, skip) if row_width else None
