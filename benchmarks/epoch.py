@@ -25,10 +25,10 @@ def our_epoch(data: Path, device: str, precision: str) -> float:
     from fedgat_app.data.events import graph_of, transfer_events
     from fedgat_app.models.batch import receptive_field
     from fedgat_app.models.build import build_network, flatten
-    from fedgat_app.models.dropout import Dropout
     from fedgat_app.models.machine import pick_device, reuse_freed_memory, training_placement
-    from fedgat_app.models.optimiser import Adam, summed_loss
+    from fedgat_app.models.optimiser import Adam
     from fedgat_app.models.shape import Layout, Shape
+    from fedgat_app.models.step import GradientStep
 
     reuse_freed_memory()
     settings = {"batch-size": 0, "neighbours": 0, "device": device, "precision": precision}
@@ -57,13 +57,12 @@ def our_epoch(data: Path, device: str, precision: str) -> float:
             graph, site.rows[None], no_columns, reach=network.reach, placement=placement
         )
         labels = torch.tensor(site.labels, device=placement.device)[:, None]
-        sites.append((batch, labels, torch.full_like(labels, 1 / len(labels))))
+        sites.append(GradientStep(network, batch, labels, torch.full_like(labels, 1 / len(labels))))
 
     def epoch() -> None:
-        for batch, labels, label_weights in sites:
+        for add_gradient in sites:
             weights.grad.zero_()
-            logits = network(batch, Dropout(config.dropout, next(seeds)))
-            summed_loss(logits, labels, label_weights, config).backward()
+            add_gradient(next(seeds))
             adam.step(weights, weights.grad, 1)
 
     seeds = iter(range(10**6))

@@ -44,6 +44,7 @@ NETWORK_ALONE = {
     "weight-decay": 1e-5,
     "local-epochs": 10,
     "rounds": 15,
+    "server-momentum": 0,
     "patience": 0,
     "threads": 1,
 }
@@ -117,11 +118,19 @@ def grid(data: Path, work: Path) -> None:
     def cell(by: str, sites: int, strategy: str, exchange: str) -> float:
         settings = NETWORK_ALONE | {"strategy": strategy, "exchange": exchange}
         metrics, works = train(cut(data, work, by, sites), settings)
-        show(f"{by}, {sites} sites, {strategy}, {exchange}", metrics, gap(works, pooled))
+        show(
+            f"{by}, {sites} sites, {strategy}, {exchange}",
+            metrics,
+            gap(works, pooled[exchange != "none"]),
+        )
         return np.mean([site["validation"]["pr_auc"] for site in metrics["sites"].values()])
 
-    metrics, [pooled] = train(cut(data, work, "random", 1), NETWORK_ALONE | {"strategy": "sync"})
-    show("pooled", metrics)
+    whole = cut(data, work, "random", 1)
+    show("pooled", train(whole, NETWORK_ALONE | {"strategy": "sync", "exchange": "full"})[0])
+    # Untimed transfers are ordered differently when embeddings are exchanged, so two references.
+    pooled = [
+        train(whole, NETWORK_ALONE | {"rounds": 0, "exchange": e})[1][0] for e in ("none", "full")
+    ]
     cells = [(s, e) for s in ("sync", "fedavg", "local") for e in ("full", "stale", "none")]
     validation = dict.fromkeys([*cells, ("fedprox", "none")], 0.0)
     for by in ("louvain", "metis"):

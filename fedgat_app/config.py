@@ -81,7 +81,7 @@ class Config:
     momentum: float = setting(0.9, below=1)
     weight_decay: float = setting(1e-5)
     clip: float = setting(1.0)
-    dropout: float = setting(0.1, paper=0.3, below=1)
+    dropout: float = setting(0.2, paper=0.3, below=1)
     positive_weight: float = setting(1.0, paper=10.0, least=1e-12)
 
     # The site's head

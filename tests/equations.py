@@ -40,8 +40,8 @@ def recur(network, x, j, transfers, end, window):
         if own == j
     ]
     fuse, gru = network.history.fuse, network.history.gru
-    (w_r, w_z, w_n), (u_r, u_z, u_n) = gru.weight_ih_l0.chunk(3), gru.weight_hh_l0.chunk(3)
-    (b_r, b_z, b_n), (c_r, c_z, c_n) = gru.bias_ih_l0.chunk(3), gru.bias_hh_l0.chunk(3)
+    (w_r, w_z, w_n), (u_r, u_z, u_n) = gru.weight_ih.chunk(3), gru.weight_hh.chunk(3)
+    (b_r, b_z, b_n), (c_r, c_z, c_n) = gru.bias_ih.chunk(3), gru.bias_hh.chunk(3)
     h = x.new_zeros(gru.hidden_size)
     for k, amount, time in history[-network.config.history :]:
         decay = math.exp(-network.config.time_decay * (end - time) / window)

@@ -16,6 +16,7 @@ from fedgat_app.models.dropout import Dropout
 from fedgat_app.models.machine import pick_device
 from fedgat_app.models.optimiser import Adam
 from fedgat_app.models.shape import Layout, Shape
+from fedgat_app.models.step import GradientStep
 
 NODES, WIDTH, END = 14, 5, 100.0
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
@@ -82,7 +83,7 @@ def test_the_paper_preset_has_table_2s_sizes():
     shapes = {name: tuple(p.shape) for name, p in network_for().named_parameters()}
     assert shapes["attend.0.project.weight"] == (8 * 32, WIDTH)
     assert shapes["attend.1.out.weight"] == (64, 8 * 32)
-    assert shapes["history.gru.weight_hh_l0"] == (3 * 64, 64)
+    assert shapes["history.gru.weight_hh"] == (3 * 64, 64)
     assert shapes["fusion.weight"] == (128, 64 + 64)
 
 
@@ -161,6 +162,25 @@ def test_adam_equals_torchs_with_clipping_and_decay(device):
         reference.step()
         reference.param_groups[0]["lr"] *= 0.95
     torch.testing.assert_close(list(ours.parameters()), list(theirs.parameters()))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_repeated_batch_gives_each_seeds_gradient_at_the_current_weights(device):
+    network = network_for(device)
+    weights, batch = flatten(network), batch_of(network, awkward_graph(0)[0], range(NODES))
+    labels = torch.arange(NODES).to(weights)[:, None] % 2
+
+    def gradient(step, seed):
+        weights.grad.zero_()
+        step(seed)
+        return weights.grad.clone()
+
+    repeated = GradientStep(network, batch, labels, torch.ones_like(labels))
+    for seed in range(4):
+        weights *= 0.9
+        new = GradientStep(network, batch, labels, torch.ones_like(labels))
+        torch.testing.assert_close(gradient(repeated, seed), gradient(new, seed))
+    assert not torch.allclose(gradient(repeated, 0), gradient(repeated, 1))
 
 
 def test_binned_numbers_are_piecewise_linear_and_a_blank_is_not_the_lowest_value():

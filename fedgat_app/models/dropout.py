@@ -16,9 +16,10 @@ class Dropout:
 
     rate: float = 0.0
     seed: int = 0
+    generator: torch.Generator | None = None  # on a GPU, draws from this instead
 
     def at(self, stage: int) -> "Dropout":
-        return Dropout(self.rate, seed_of(self.seed, stage))
+        return Dropout(self.rate, seed_of(self.seed, stage), self.generator)
 
     def __call__(self, x: Tensor) -> Tensor:
         if not self.rate:
@@ -28,8 +29,8 @@ class Dropout:
             kept = (bits >= int(self.rate * 2**16)).view(np.uint8)
             mask = torch.from_numpy(kept).view(x.shape).to(x.dtype)
         else:
-            generator = torch.Generator(x.device).manual_seed(int(self._bits.random_raw()))
-            mask = torch.empty_like(x).bernoulli_(1 - self.rate, generator=generator)
+            self.generator = self.generator or torch.Generator(x.device).manual_seed(self.seed)
+            mask = torch.empty_like(x).bernoulli_(1 - self.rate, generator=self.generator)
         return x * mask.div_(1 - self.rate)
 
     @cached_property

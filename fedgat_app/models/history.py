@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import PackedSequence
 
 from fedgat_app.models.batch import History
 from fedgat_app.models.linear import Linear, linear, product, weight_gradient
@@ -23,8 +22,8 @@ class HistoryEncoder(nn.Module):
         super().__init__()
         self.widths = [event_width, width, width]
         self.fuse = Linear(sum(self.widths), out)
-        self.gru = nn.GRU(out, out)
-        for weight in (self.gru.weight_ih_l0, self.gru.weight_hh_l0):
+        self.gru = nn.GRUCell(out, out)  # for its parameters
+        for weight in (self.gru.weight_ih, self.gru.weight_hh):
             nn.init.xavier_uniform_(weight)
 
     def forward(self, x: Tensor, events: Tensor, history: History, targets: int) -> Tensor:
@@ -38,8 +37,6 @@ class HistoryEncoder(nn.Module):
         return states.index_copy_(0, history.ranked, self._last_states(fused, history.sizes))
 
     def _last_states(self, packed: Tensor, sizes: list[int]) -> Tensor:
-        if not packed.is_cpu:  # cuDNN fuses what the CPU path writes out
-            return self.gru(PackedSequence(packed, torch.tensor(sizes)))[1][0]
         w_input, w_state, b_input, b_state = self.gru.parameters()
         gates = linear(packed, w_input, b_input)
         return _Recurrence.apply(gates, w_state.to(gates.dtype), b_state.to(gates.dtype), sizes)

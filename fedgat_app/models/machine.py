@@ -17,7 +17,6 @@ def pick_device(config: Config) -> torch.device:
     if config.device == "cpu":
         return torch.device("cpu")
     if torch.cuda.is_available():
-        torch.backends.cudnn.allow_tf32 = False  # or the GRU would keep ten bits of float32
         return torch.device("cuda")
     if config.device == "cuda":
         raise Refusal("device=cuda, but torch finds no CUDA device. Set device=auto or cpu.")

@@ -24,6 +24,7 @@ class Network(nn.Module):
 
     reach: Reach
     allows_bfloat16 = False
+    allows_recording = False  # as a CUDA graph: no step of it may wait for a result
 
     def __init__(self, config: Config, shape: Shape) -> None:
         super().__init__()

@@ -15,7 +15,7 @@ from fedgat_app.models.shape import Shape
 class STGAT(Network):
     """The last stage is [spatial ‖ temporal], or whichever of the two is switched on."""
 
-    allows_bfloat16 = True
+    allows_bfloat16 = allows_recording = True
 
     def __init__(self, config: Config, shape: Shape) -> None:
         super().__init__(config, shape)

@@ -14,6 +14,7 @@ from fedgat_app.models.dropout import Dropout
 from fedgat_app.models.graph import Graph, Index, Matrix
 from fedgat_app.models.machine import pick_device, training_placement
 from fedgat_app.models.optimiser import summed_loss
+from fedgat_app.models.step import GradientStep
 from fedgat_app.protocol.messages import Weights
 from fedgat_app.site.job import Exchanging
 from fedgat_app.site.lockstep import Lockstep, Stale
@@ -70,13 +71,15 @@ class Learner:
 
     def evaluate(self, batch: Batch, stale: Stale | None) -> Matrix:
         with torch.no_grad():
-            return self._forward(batch, Dropout(), stale).cpu().numpy()
+            return self.network(batch, None, stale and partial(stale.replace, batch)).cpu().numpy()
 
     def loss(self, logits: Tensor, rows: Index) -> Tensor:
         """Summed over the rows, each by its weight."""
-        labels = torch.from_numpy(np.nan_to_num(self.work.labels[rows])).to(logits)
-        weights = torch.from_numpy(self.work.label_weights(rows)).to(logits)
-        return summed_loss(logits, labels, weights, self.config)
+        return summed_loss(logits, *(t.to(logits) for t in self._targets(rows, 1)), self.config)
+
+    def _targets(self, rows: Index, divisor: float) -> tuple[Tensor, Tensor]:
+        labels, weights = np.nan_to_num(self.work.labels[rows]), self.work.label_weights(rows)
+        return self.exact.values(labels), self.exact.values(weights / divisor)
 
     def compute_gradient(
         self, rows: Index, divisor: float, seed: int, stale: Stale | None
@@ -87,21 +90,22 @@ class Learner:
         self.gradient.zero_()
         if not (len(rows) or fresh):
             return
-        build = partial(self._batch, TRAIN, rows, self.training, seed, fresh)
+
+        def build() -> GradientStep:
+            batch = self._batch(TRAIN, rows, self.training, seed, fresh)
+            return GradientStep(self.network, batch, *self._targets(rows, divisor))
+
         same_every_step = not (config.batch_size or config.neighbours)
-        batch = self.work.store.cached("batch-full", build) if same_every_step else build()
-        dropout = Dropout(config.dropout, seed)
+        step = self.work.store.cached("batch-full", build) if same_every_step else build()
+        batch, dropout = step.batch, Dropout(config.dropout, seed)
         if not fresh:
-            (self.loss(self._forward(batch, dropout, stale), rows) / divisor).backward()
+            step(seed, stale and partial(stale.replace, batch))
             return
         lockstep = Lockstep(self.network, batch, self.work.border(TRAIN))
         yield from lockstep.forward(dropout, train=True)
         logits = self.network.read_out(lockstep.states[-1], batch, dropout)
-        (self.loss(logits, rows) / divisor).backward()
+        step.loss(logits).backward()
         yield from lockstep.backward(adjoints=config.exchange == "full")
-
-    def _forward(self, batch: Batch, dropout: Dropout, stale: Stale | None) -> Tensor:
-        return self.network(batch, dropout, stale and partial(stale.replace, batch))
 
     def _batch(
         self, period: int, rows: Index, placement: Placement, seed: int | None, border: bool = False
