@@ -154,7 +154,8 @@ def _key(spec: Field[Any]) -> str:
 
 
 def _typed(spec: Field[Any], value: Scalar) -> Scalar:
-    kind, text = type(spec.default), str(value).strip()
+    kind: Any = type(spec.default)
+    text = str(value).strip()
     try:
         return {"true": True, "false": False}[text.lower()] if kind is bool else kind(text)
     except (KeyError, ValueError):

@@ -4,6 +4,8 @@ Everything here looks strictly backwards: rows with equal times do not see each 
 label counts only once it is known.
 """
 
+from typing import Literal
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,8 +27,8 @@ class Timeline:
         self._rank = self.rank(time)
         self._windows = {n: self.rank(time - w) for n, w in WINDOWS.items()} if has_unit else {}
 
-    def rank(self, time: Floats, side: str = "left") -> Index:
-        return np.searchsorted(self._times, time, side)  # type: ignore[call-overload]
+    def rank(self, time: Floats, side: Literal["left", "right"] = "left") -> Index:
+        return np.searchsorted(self._times, time, side)
 
     def columns(
         self,
@@ -58,11 +60,11 @@ class Timeline:
             found[f"{name} against its earlier mean"] = np.arcsinh(value) - _earlier_mean(
                 np.arcsinh(value), start, now
             )
-        for name, column in labels.items():
-            labelled = ~np.isnan(column[rows])
+        for name, label in labels.items():
+            labelled = ~np.isnan(label[rows])
             learnt = base[labelled] + self.rank(known_at[rows[labelled]], "right")
             order = np.argsort(learnt, kind="stable")
-            positives = np.concatenate([[0], np.cumsum(column[rows][labelled][order], dtype=float)])
+            positives = np.concatenate([[0], np.cumsum(label[rows][labelled][order], dtype=float)])
             low = np.searchsorted(learnt[order], base)
             high = np.searchsorted(learnt[order], place, "right")
             cases = positives[high] - positives[low]

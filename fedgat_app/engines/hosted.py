@@ -68,7 +68,8 @@ def answer(content: RecordDict, context: Context) -> RecordDict:
 
 
 def _host_of(context: Context) -> Host:
-    return _host(**context.state.config_records[PATHS])
+    paths: Any = context.state[PATHS]
+    return _host(**paths)
 
 
 @lru_cache(maxsize=1)  # Ray moves nodes between actors, so an actor is ready for any site

@@ -60,8 +60,9 @@ def fit_encoding(
         lambda edges: roster.ask(m.CountValues(numbers, edges)).sum[COUNTS],
         lambda *scaling: roster.ask(m.SumMoments(numbers, *scaling)).sum["moments"],
     )
-    counts = roster.ask(m.CountCategories(categories)).sum[COUNTS] if categories else []
-    buckets = [frequent_buckets(row) for row in counts]
+    buckets = []
+    if categories:
+        buckets = [*map(frequent_buckets, roster.ask(m.CountCategories(categories)).sum[COUNTS])]
 
     def coding(table: str) -> Coding:
         return Coding(

@@ -21,10 +21,11 @@ class Reach(NamedTuple):
     by_event: bool  # a hop follows every event, rather than each neighbour and the node itself
 
 
-class Placement(NamedTuple):
+@dataclass(frozen=True)
+class Placement:
     """Where tensors live, and the type that features are computed in."""
 
-    device: torch.device = torch.device("cpu")
+    device: torch.device
     dtype: torch.dtype = torch.float32
 
     def index(self, array: NDArray[Any]) -> Tensor:

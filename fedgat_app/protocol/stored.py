@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -71,9 +72,11 @@ def site_model(run: Path, site: str) -> tuple[Frame, Encoding]:
 
 def frame_from(document: dict[str, Any]) -> Frame:
     config, periods = Config.from_settings(document["config"]), Periods(**document["periods"])
-    return Frame(**document | {"config": config, "periods": periods})
+    return replace(Frame(**document), config=config, periods=periods)
 
 
 def encoding_from(document: dict[str, Any]) -> Encoding:
-    codings = {table: Coding(**document[table]) for table in ("nodes", "edges", "context")}
+    codings: dict[str, Any] = {
+        table: Coding(**document[table]) for table in ("nodes", "edges", "context")
+    }
     return Encoding(**document | codings)

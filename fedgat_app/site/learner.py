@@ -71,11 +71,16 @@ class Learner:
 
     def evaluate(self, batch: Batch, stale: Stale | None) -> Matrix:
         with torch.no_grad():
-            return self.network(batch, None, stale and partial(stale.replace, batch)).cpu().numpy()
+            return (
+                self.network(batch, None, partial(stale.replace, batch) if stale else None)
+                .cpu()
+                .numpy()
+            )
 
     def loss(self, logits: Tensor, rows: Index) -> Tensor:
         """Summed over the rows, each by its weight."""
-        return summed_loss(logits, *(t.to(logits) for t in self._targets(rows, 1)), self.config)
+        labels, weights = self._targets(rows, 1)
+        return summed_loss(logits, labels.to(logits), weights.to(logits), self.config)
 
     def _targets(self, rows: Index, divisor: float) -> tuple[Tensor, Tensor]:
         labels, weights = np.nan_to_num(self.work.labels[rows]), self.work.label_weights(rows)
@@ -99,7 +104,7 @@ class Learner:
         step = self.work.store.cached("batch-full", build) if same_every_step else build()
         batch, dropout = step.batch, Dropout(config.dropout, seed)
         if not fresh:
-            step(seed, stale and partial(stale.replace, batch))
+            step(seed, partial(stale.replace, batch) if stale else None)
             return
         lockstep = Lockstep(self.network, batch, self.work.border(TRAIN))
         yield from lockstep.forward(dropout, train=True)
@@ -112,7 +117,9 @@ class Learner:
     ) -> Batch:
         work = self.work
         also = work.border(period).nodes if border else None
-        row_x = work.row_x(period, rows) if self.network.skip else np.empty((len(rows), 0))
+        row_x = (
+            work.row_x(period, rows) if self.network.skip else np.empty((len(rows), 0), np.float32)
+        )
         return self.field(period, work.graph(period), work.ends(rows), row_x, placement, seed, also)
 
     def field(

@@ -95,12 +95,10 @@ def list_columns(work: Workspace, job: m.ListColumns, kept: Kept) -> Outcome:
 
 
 def count_values(work: Workspace, job: m.CountValues, kept: Kept) -> Outcome:
-    counts = [
-        work.store.cached(
-            f"raw-tally-{column}", lambda column=column: Tally(*_values(work, column))
-        ).at_or_below(edges)
-        for column, edges in zip(job.columns, job.edges, strict=True)
-    ]
+    def tally(column: m.Column) -> Tally:
+        return work.store.cached(f"raw-tally-{column}", lambda: Tally(*_values(work, column)))
+
+    counts = [tally(c).at_or_below(edges) for c, edges in zip(job.columns, job.edges, strict=True)]
     return Outcome({COUNTS: np.stack(counts)})
 
 

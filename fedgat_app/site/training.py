@@ -68,7 +68,7 @@ def _evaluate(learner: Learner, stale: Stale | None) -> Exchanging[Figures]:
         logits = learner.logits(split, rows, stale, keep=str(split))
         total = float(learner.loss(torch.from_numpy(logits).double(), rows))
         losses.append(total / work.label_weights(rows).sum() if len(rows) else None)
-    return Figures(*losses, mean_pr_auc(work.labels[rows], logits))
+    return Figures(losses[0], losses[1], mean_pr_auc(work.labels[rows], logits))
 
 
 def _train(learner: Learner, number: int, stale: Stale | None, kept: Kept) -> Exchanging[None]:
