@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -44,15 +45,30 @@ def federated(folders: dict[str, Path], config: Config, run: Path, threads: int,
 
 def baselines(folders: dict[str, Path], config: Config, run: Path, threads: int, say: Say) -> Cell:
     """Each site's own trees, and trees on the rows of all. `config` only prepares the columns."""
-    with _federation(folders, config, run, max(threads // len(folders), 1), say) as (_, works):
-        groups = [(OWN, {name: work}) for name, work in works.items()]
-        groups += [(POOLED, works)] * (len(works) > 1)
-        cell = Cell({}, {})
-        for detector, group in groups:
-            say(f"Searching {detector} for {', '.join(group)}.")
-            tested, chosen = _trees(group, config, threads)
-            cell.tested.setdefault(detector, {}).update(tested)
-            cell.facts.setdefault(detector, {}).update(dict.fromkeys(group, chosen))
+    cell = Cell({}, {})
+
+    def prepared(exchange: str) -> Works:
+        (home := run / exchange).mkdir()
+        each = max(threads // len(folders), 1)
+        with _federation(folders, replace(config, exchange=exchange), home, each, say) as (
+            _,
+            works,
+        ):
+            return works
+
+    def search(detector: str, group: Works) -> None:
+        say(f"Searching {detector} for {', '.join(group)}.")
+        tested, chosen = _trees(group, config, threads)
+        cell.tested.setdefault(detector, {}).update(tested)
+        cell.facts.setdefault(detector, {}).update(dict.fromkeys(group, chosen))
+
+    works = prepared("none")
+    for name, work in works.items():
+        search(OWN, {name: work})
+    if len(works) > 1:
+        # A pooled graph shows paths across sites, and exchanged sketches equal its own.
+        crossing = any(work.ledger.held_by(list(works)).any() for work in works.values())
+        search(POOLED, prepared("sketch") if crossing and config.sketch_size else works)
     return cell
 
 

@@ -57,8 +57,8 @@ TEMPLATE = """
   resamples of the test rows. Own trees read the site's own columns and history, with nothing from
   partners, and are tuned on validation.
 {% if "pooled" in columns %}
-  Pooled trees get the same columns and search on all sites' rows, which banks may not do; exchange
-  can show the federation what they cannot see. A transfer between two sites counts at each.
+  Pooled trees get the same search on all sites' rows, which banks may not do, and walk sketches
+  across the sites that allow exchange. A transfer between two sites counts at each.
 {% endif %}</p>
 
 <h2>Means, deviations and the paired t-test</h2>
