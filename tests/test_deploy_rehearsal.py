@@ -10,7 +10,6 @@ import signal
 import time
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import httpx
 import psutil
@@ -137,6 +136,15 @@ def test_a_plain_flwr_run_trains_too(cluster):
 
 
 @full_only
+def test_the_compose_demonstration_ends_with_a_report(cluster):
+    home = cluster.home("coordinator")
+    cluster.spawn("demo", ROOT / "server" / "demo-train.sh", FEDGAT_HOME=home)
+    report = home / "runs" / "demo" / "report.html"
+    assert str(report) in cluster.end("demo")
+    assert report.exists()
+
+
+@full_only
 def test_two_nodes_under_one_name_are_refused(cluster, sites, tmp_path):
     """`fedgat coordinator add` allows no such thing, so this goes round it."""
     home = Coordinator.open(cluster.home("coordinator"))
@@ -172,6 +180,18 @@ def test_a_bank_is_added_and_removed_while_the_coordinator_runs(cluster, tmp_pat
     cluster.command("remove", "bank-a")
 
 
+def apps(cluster, *parties):
+    """The ServerApp and ClientApp processes that these parties are running."""
+    found = []
+    for party in parties:
+        with suppress(psutil.NoSuchProcess):
+            for process in cluster.family(party):
+                with suppress(psutil.NoSuchProcess):
+                    if re.search("flwr-(client|server)app", " ".join(process.cmdline())):
+                        found.append(process)
+    return found
+
+
 def fill_disk(folder):
     """The next checkpoint in `folder` is written to a device that has no space."""
 
@@ -185,11 +205,12 @@ def fill_disk(folder):
 
 @full_only
 def test_after_each_crash_a_run_resumes_to_the_undisturbed_model(cluster, sites, tmp_path):
-    settings = SETTINGS | {"rounds": 40, "local-epochs": 3}
+    settings = SETTINGS | {"rounds": 70, "local-epochs": 3}
     partial = {party: cluster.home(party) / "runs" / "drill.partial" for party in cluster.processes}
     drills = [
         ("kill -9 of a bank", lambda: cluster.kill("bank-02"), "No reply from bank-02"),
         ("kill -9 of the coordinator", lambda: cluster.kill("coordinator"), "coordinator stopped"),
+        ("kill -9 of the ServerApp", lambda: apps(cluster, "coordinator")[0].kill(), "ended the"),
         ("a full disk at the coordinator", lambda: fill_disk(partial["coordinator"]), "No space"),
         (
             "a full disk at a bank",
@@ -202,7 +223,9 @@ def test_after_each_crash_a_run_resumes_to_the_undisturbed_model(cluster, sites,
 
     def resume():
         cluster.begin("train", "--out=drill", settings=settings | {"resume": True})
-        cluster.await_line("command", f"Round {completed + 2}/")
+        cluster.await_line("command", "Round ")
+        first = int(re.findall(r"Round (\d+)/", cluster.output("command"))[0])
+        cluster.await_line("command", f"Round {first + 1}/")
         if completed:
             [saved] = re.findall(r"Resuming after round (\d+)", cluster.output("command"))
             assert int(saved) >= completed
@@ -215,7 +238,7 @@ def test_after_each_crash_a_run_resumes_to_the_undisturbed_model(cluster, sites,
         assert message in output
         assert "resume=true" in output or what == "Ctrl-C"
         completed = int(re.findall(r"Round (\d+)/", output)[-1])
-        wait_until(lambda: not app_processes(cluster), SILENCE_SECONDS)
+        wait_until(lambda: not apps(cluster, "coordinator", *cluster.sites), SILENCE_SECONDS)
         print(f"After {what} in round {completed + 1}, every app ended within", end=" ")
         print(f"{time.monotonic() - crashed:.0f} s: {output.splitlines()[-1]}")
         for party in ("coordinator", *cluster.sites):
@@ -242,17 +265,6 @@ def test_with_a_quorum_a_restarted_bank_is_invited_back(cluster):
     assert cluster.output("command").count("No reply") == 1
     cluster.processes["command"].send_signal(signal.SIGINT)
     cluster.end(fails=True)
-
-
-def app_processes(cluster):
-    found = []
-    for party in ("coordinator", *cluster.sites):
-        with suppress(psutil.NoSuchProcess):
-            for process in cluster.family(party):
-                with suppress(psutil.NoSuchProcess):
-                    names = [Path(word).name for word in process.cmdline()]
-                    found += {"flwr-clientapp", "flwr-serverapp"}.intersection(names)
-    return found
 
 
 def test_stopping_the_services_leaves_no_process(cluster):

@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import torch
 from filelock import FileLock
 from flwr.app import RecordDict
 
@@ -18,7 +17,7 @@ from fedgat_app.deployment.homes import Bank, Home
 from fedgat_app.deployment.offline import mark_deployed
 from fedgat_app.engines.cores import divide_cores
 from fedgat_app.errors import Refusal
-from fedgat_app.models.machine import reuse_freed_memory
+from fedgat_app.models.machine import reuse_freed_memory, use_threads
 from fedgat_app.output import partial_folder, publish
 from fedgat_app.protocol import carrier, checkpoints, stored
 from fedgat_app.protocol.messages import SITE_ERROR, Reply
@@ -102,7 +101,7 @@ class Visit:
 
         reuse_freed_memory()
         _, self.threads = divide_cores(1, self.home.threads)
-        torch.set_num_threads(self.threads)
+        use_threads(self.threads)
         if not task.model:
             store = Store(self.scratch / "store" if task.may_return else None)
             self._open_site(self.partial / "sites" / self.name, store)

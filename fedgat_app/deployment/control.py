@@ -91,5 +91,6 @@ class Control:
             if ended:
                 return watch.raise_if_failed()
             if status.status == Status.FINISHED:
-                raise FedGATError(f"Flower ended the run: {status.details or status.sub_status}")
+                cause = (status.details or status.sub_status).rstrip(".")
+                raise FedGATError(f"Flower ended the run: {cause}.")
             time.sleep(POLL_SECONDS)
