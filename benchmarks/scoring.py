@@ -20,7 +20,7 @@ FEDGAT = (sys.executable, "-m", "fedgat_app.cli")
 
 
 def build_graph(sites: Path, run: Path) -> None:
-    """All that scoring does before the network runs: read, sketch, derive and encode."""
+    """Read, sketch walks, and derive and encode the graph's columns, as scoring does."""
     from fedgat_app.data.ledger import TEST
     from fedgat_app.data.spec import find_sites
     from fedgat_app.engines.inline import inline_federation
