@@ -52,3 +52,18 @@ def test_random_vectors_tell_a_ring_from_a_chain():
     r = walks.vectors_of(np.arange(1, 11, dtype=np.uint64), block=0, columns=1024)
     five = estimates(source, target, r)["[cycles of 5 transfers]"]
     np.testing.assert_allclose(five, [1] * 5 + [0] * 5, atol=0.15)
+
+
+@pytest.mark.parametrize("accounts", [0, 5_000, 24_576, 70_000, 10**6, 10**7])
+def test_blocks_fit_in_memory_and_scoring_the_same_books_keeps_them(accounts):
+    blocks, columns = walks.blocks_for(2048, accounts)
+    assert columns % 64 == 0 and 64 <= blocks * columns <= max(2**26 // max(accounts, 1), 64)
+    assert columns * accounts <= 2**23 or columns == 64
+    again = walks.blocks_for(blocks * columns, accounts)
+    assert again[0] * again[1] == blocks * columns
+
+
+def test_the_vectors_are_the_same_however_they_are_divided():
+    seeds = np.arange(1, 5, dtype=np.uint64)
+    halves = [walks.vectors_of(seeds, block, 64)[:, 1:] for block in (0, 1)]
+    assert np.array_equal(np.hstack(halves), walks.vectors_of(seeds, 0, 128)[:, 1:])

@@ -19,6 +19,17 @@ from fedgat_app.models.graph import Index, Matrix
 MOST_COUNTERPARTIES = 50  # walks through a busier account would drown all the others
 HUB = 0  # the seed of an account that walks leave out
 WORD = 64  # columns come in multiples of this
+MOST_ENTRIES, ENTRIES_AT_ONCE = 2**26, 2**23  # accounts × columns, over the whole federation
+
+
+def blocks_for(size: int, accounts: int) -> tuple[int, int]:
+    """How many blocks to sketch, and of how many columns: about `size` in all, if that fits."""
+    accounts = max(accounts, 1)
+    words = min(-(-size // WORD), max(MOST_ENTRIES // accounts // WORD, 1))
+    blocks = 1  # a power of two, so that the usual sizes divide evenly whatever the accounts
+    while 2 * blocks <= words and words * WORD * accounts > blocks * ENTRIES_AT_ONCE:
+        blocks *= 2
+    return (blocks, WORD * (words // blocks)) if words else (0, 0)
 
 
 def who_pays_whom(source: Index, target: Index, count: int) -> sp.csr_array:
@@ -34,7 +45,8 @@ def is_hub(pays: sp.csr_array) -> NDArray[np.bool_]:
 
 def vectors_of(seeds: NDArray[np.uint64], block: int, columns: int) -> Matrix:
     """[accounts, 1 + columns]. The first column is all ones, so that it counts the walks."""
-    words = [scramble(seeds, seed_of(block, word)) for word in range(columns // WORD)]
+    count = columns // WORD
+    words = [scramble(seeds, seed_of(block * count + word)) for word in range(count)]
     bits = np.unpackbits(np.stack(words, axis=1).astype("<u8").view(np.uint8), axis=1)
     vectors = np.ones((len(seeds), 1 + columns), np.float32)
     vectors[:, 1:] -= 2 * bits

@@ -8,14 +8,13 @@ from fedgat_app.config import Config
 from fedgat_app.data.casting import format_time, parse_time
 from fedgat_app.data.policy import Policy
 from fedgat_app.data.splits import Periods, find_cuts
-from fedgat_app.data.walks import WORD
+from fedgat_app.data.walks import blocks_for
 from fedgat_app.errors import FedGATError
 from fedgat_app.federation.roster import Roster
 from fedgat_app.protocol.messages import CountTimes, Description, Frame
 from fedgat_app.protocol.sums import COUNTS
 
 Described = dict[str, Description]
-SKETCH_ENTRIES, BLOCK_ENTRIES = 2**26, 2**23  # accounts × columns, in all and at once
 
 
 def frames_for(
@@ -27,10 +26,8 @@ def frames_for(
     if labels and _label_kind(labels) != _label_kind(first.labels):
         raise FedGATError(f"from: that run has other labels ({', '.join(labels)}).")
     partners = mutual({name: site.exchange for name, site in sites.items() if site.transfers})
-    accounts = max(sum(site.accounts for site in sites.values()), 1)
     size = config.sketch_size if any(site.transfers for site in sites.values()) else 0
-    words = min(-(-size // WORD), max(SKETCH_ENTRIES // accounts // WORD, 1))
-    blocks = min(words, -(-words * WORD * accounts // BLOCK_ENTRIES))
+    blocks, block = blocks_for(size, sum(site.accounts for site in sites.values()))
     has_mail = config.shares_embeddings or (size and config.exchange != "none")
     return {
         name: Frame(
@@ -41,7 +38,7 @@ def frames_for(
             labels=labels or first.labels,
             derive=config.derived_features or not any(s.has_columns for s in sites.values()),
             sketch_blocks=blocks,
-            sketch_block=blocks and WORD * -(-words // blocks),
+            sketch_block=block,
         )
         for name, periods in _periods(roster, config, sites).items()
     }

@@ -7,6 +7,7 @@ from typing import Any
 from fedgat_app.data.casting import format_time, parse_time
 from fedgat_app.data.encoding import Encoding
 from fedgat_app.data.ledger import TEST
+from fedgat_app.data.walks import blocks_for
 from fedgat_app.errors import FedGATError
 from fedgat_app.federation.framing import mutual
 from fedgat_app.federation.preparation import agree_and_sketch
@@ -35,14 +36,18 @@ def run_scoring(
         )
     latest = max((site.latest for site in sites.values() if site.latest is not None), default=None)
 
-    frames = {}
+    frames, accounts = {}, sum(site.accounts for site in sites.values())
     for name, (frame, _) in models.items():
         ends = frame.periods.ends
         newest = sites[name].latest if frame.periods.kind == "per-site" else latest
         end = ends[TEST] if newest is None else max(ends[TEST], newest)
         ends = [end] * 3 if frame.periods.one_graph else [*ends[:TEST], end]
+        # The books may have grown a great deal since training.
+        blocks, block = blocks_for(frame.sketch_blocks * frame.sketch_block, accounts)
         frames[name] = replace(
             frame,
+            sketch_blocks=blocks,
+            sketch_block=block,
             config=replace(frame.config, device="auto"),
             partners=partners[name],
             periods=replace(frame.periods, ends=ends),

@@ -204,6 +204,7 @@ class Standing:
     exchange: bool | list[str]
     clock: str | None
     time_unit: float
+    accounts: int
     latest: float | None  # the last time in the books
 
 

@@ -21,7 +21,8 @@ def resume(work: Workspace, job: Resume, kept: Kept) -> Outcome:
     ledger = work.ledger
     period = period_of(ledger.nodes.time, ledger.edges.time)
     latest = period[1] if period else None
-    return Outcome(clear=Standing(ledger.policy.exchange, ledger.clock, ledger.time_unit, latest))
+    clock = ledger.clock, ledger.time_unit
+    return Outcome(clear=Standing(ledger.policy.exchange, *clock, ledger.owned, latest))
 
 
 def score(work: Workspace, job: Score, kept: Kept) -> Exchanging[Outcome]:
