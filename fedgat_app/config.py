@@ -63,12 +63,12 @@ class Config:
     attention: bool = setting(True, fixed=True)
     gru: bool = setting(True, fixed=True)
     layers: int = setting(1, paper=2, least=1, below=17, fixed=True)
-    heads: int = setting(4, paper=8, least=1, below=65, fixed=True)
-    head_size: int = setting(16, paper=32, least=1, below=4097, fixed=True)
-    hidden_size: int = setting(64, least=1, below=4097, fixed=True)
-    gru_size: int = setting(32, paper=64, least=1, below=4097, fixed=True)
+    heads: int = setting(2, paper=8, least=1, below=65, fixed=True)
+    head_size: int = setting(8, paper=32, least=1, below=4097, fixed=True)
+    hidden_size: int = setting(16, paper=64, least=1, below=4097, fixed=True)
+    gru_size: int = setting(16, paper=64, least=1, below=4097, fixed=True)
     fusion_size: int = setting(128, least=1, below=4097, fixed=True)
-    embedding_size: int = setting(64, paper=0, below=4097, fixed=True)
+    embedding_size: int = setting(16, paper=0, below=4097, fixed=True)
     skip_size: int = setting(256, paper=0, below=4097, fixed=True)
     history: int = setting(5, paper=20, least=1, below=1025, fixed=True)
     time_decay: float = setting(0.1, fixed=True)
@@ -135,7 +135,7 @@ class Config:
         if given.get("exchange") in ("forward", "full"):
             values["batch_size"] = 0
         if given.get("exchange") in EMBEDDING_EXCHANGES:
-            values.pop("embedding_size", None)
+            values["embedding_size"] = values.get("hidden_size", cls.embedding_size)
         return cls(**values | given)
 
     def settings(self) -> dict[str, Scalar]:
