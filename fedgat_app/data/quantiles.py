@@ -11,7 +11,8 @@ Counts = NDArray[np.int64]
 Counter = Callable[[Floats], Counts]
 
 # Four bins for each power of two. Halving them again and again meets every whole number.
-_POSITIVE = np.ldexp(np.arange(4, 8) / 4, np.arange(-24, 64)[:, None]).ravel()
+# They reach past the largest number that the reader takes, and past an account's total of those.
+_POSITIVE = np.ldexp(np.arange(4, 8) / 4, np.arange(-24, 128)[:, None]).ravel()
 FIXED_EDGES = np.concatenate([-_POSITIVE[::-1], [0.0], _POSITIVE])
 
 
