@@ -78,6 +78,8 @@ def _periods(roster: Roster, config: Config, sites: Described) -> dict[str, Peri
     scored = sorted(site.scored_period for site in sites.values() if site.scored_period)
     disjoint = len(scored) > 1 and all(a[1] < b[0] for a, b in pairwise(scored))
     per_site = config.split == "per-site" or (config.split == "auto" and disjoint)
+    if config.shares_embeddings and not per_site:  # the sites are then one graph, with its span
+        longest = end - start or 1.0
 
     shared = None
     if config.train_until:
@@ -95,7 +97,9 @@ def _periods(roster: Roster, config: Config, sites: Described) -> dict[str, Peri
     def periods_of(name: str, site: Description) -> Periods:
         own_end = site.period[1] if site.period and per_site else end
         if site.has_split_column and config.split == "auto" and not config.train_until:
-            cuts = site.column_cuts and (site.column_cuts if per_site else by_column_cuts)
+            cuts = site.column_cuts
+            if not per_site and (cuts or _begins_after(site, by_column_cuts)):
+                cuts = by_column_cuts
             window = cuts[0] - start if cuts and not per_site else longest
             return Periods("column", [*(cuts or [own_end] * 2), own_end], window or 1.0)
         if per_site and site.own_cuts:
@@ -114,6 +118,11 @@ def _periods(roster: Roster, config: Config, sites: Described) -> dict[str, Peri
     # Partners exchange period by period, so all sites must agree on how many graphs there are.
     one_graph = all(p.ends[0] == p.ends[-1] for p in periods.values())
     return {name: replace(p, one_graph=one_graph) for name, p in periods.items()}
+
+
+def _begins_after(site: Description, cuts: list[float]) -> bool:
+    """Such a site has no cuts of its own, yet partners' training graphs must not see its rows."""
+    return bool(cuts and site.scored_period and site.scored_period[0] > cuts[0])
 
 
 def _hull(spans: list[list[float]]) -> tuple[float, float]:

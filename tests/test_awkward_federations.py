@@ -1,0 +1,48 @@
+"""Federations whose sites begin at different times, or count in very large units."""
+
+import numpy as np
+import pytest
+from books import random_books, run_inline, write_banks
+
+from fedgat_app.data.ledger import TRAIN
+
+EXACT = {"strategy": "sync", "exchange": "full", "precision": "float32"} | dict.fromkeys(
+    ("dropout", "batch-size", "neighbours", "sketch-size"), 0
+)
+
+
+def losses(sites, run):
+    return [entry["loss"] for entry in run_inline(sites, run, EXACT)[0]["rounds"]]
+
+
+def test_sites_whose_books_span_different_days_follow_the_loss_of_one(tmp_path):
+    nodes, edges = random_books(3)
+    edges.loc[edges.payer_bank == "bank-3", "day"] += 40
+    apart = write_banks(tmp_path / "apart", nodes, edges)
+    pooled = write_banks(tmp_path / "pooled", nodes, edges, pooled=True)
+    assert losses(apart, tmp_path / "a") == pytest.approx(losses(pooled, tmp_path / "b"), abs=1e-6)
+
+
+def test_a_site_that_begins_after_a_split_columns_training_rows_keeps_to_their_cut(tmp_path):
+    nodes, edges = random_books(3)
+    day = np.arange(len(nodes)) % 40
+    nodes["opened"] = np.where(nodes.bank == "bank-0", 24 + day % 16, day)
+    nodes["part"] = np.array(["train", "validation", "test"])[
+        np.searchsorted([23, 31], nodes.opened)
+    ]
+    sites = write_banks(tmp_path / "sites", nodes, edges)
+    for path in sites.glob("*/site.toml"):
+        path.write_text(path.read_text().replace("[nodes]", '[nodes]\nsplit = "part"'))
+    late = run_inline(sites, tmp_path / "run", {"rounds": 1})[1]["bank-0"]
+    assert late.frame.periods.kind == "column"
+    assert late.ledger.edges.time[late.transfers(TRAIN)].max() <= 23 * 86400
+
+
+@pytest.mark.parametrize("bins", [0, 4])
+def test_amounts_beyond_64_bits_are_told_apart(tmp_path, bins):
+    nodes, edges = random_books(3)
+    edges["amount"] *= 1e21  # as a blockchain's ledger counts them
+    sites = write_banks(tmp_path / "sites", nodes, edges, "edges", pooled=True)
+    work = run_inline(sites, tmp_path / "run", {"rounds": 1, "bins": bins})[1]["all"]
+    encoded = work.graph(TRAIN).edge_x[:-1, work.encoding.edges.names.index("[amount]")]
+    assert len(np.unique(encoded)) == edges.amount.nunique()
