@@ -5,6 +5,7 @@ import pytest
 from books import random_books, run_inline, write_banks
 
 from fedgat_app.data.ledger import TRAIN
+from fedgat_app.errors import FedGATError
 
 EXACT = {"strategy": "sync", "exchange": "full", "precision": "float32"} | dict.fromkeys(
     ("dropout", "batch-size", "neighbours", "sketch-size"), 0
@@ -46,3 +47,11 @@ def test_amounts_beyond_64_bits_are_told_apart(tmp_path, bins):
     work = run_inline(sites, tmp_path / "run", {"rounds": 1, "bins": bins})[1]["all"]
     encoded = work.graph(TRAIN).edge_x[:-1, work.encoding.edges.names.index("[amount]")]
     assert len(np.unique(encoded)) == edges.amount.nunique()
+
+
+def test_an_amount_past_the_limit_is_refused_with_that_limit(tmp_path):
+    nodes, edges = random_books(3)
+    edges.loc[0, "amount"] = 1e40
+    sites = write_banks(tmp_path / "sites", nodes, edges, pooled=True)
+    with pytest.raises(FedGATError, match=r"column 'amount'.* within ±1e\+30"):
+        run_inline(sites, tmp_path / "run", {})

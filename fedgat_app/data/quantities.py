@@ -54,7 +54,10 @@ def read_numbers(sheet: Sheet, columns: list[str], table: TableSpec) -> dict[str
     )
     readings = partial(_number_readings, marks=table.decimal or (".," if commas else "."))
     under = f' with decimal = "{table.decimal}"' if table.decimal else ""
-    misfit = f"is not a finite number{under}. Mend the cell, or empty it if it is not known."
+    misfit = (
+        f"is not a finite number{under}, within ±{LARGEST:g}. Mend the cell, or empty it if it is "
+        "not known."
+    )
     return _settle(sheet, columns, _Question("decimal", readings, misfit))
 
 
