@@ -70,8 +70,9 @@ class Rig:
         with socket.socket() as no_superlink:
             no_superlink.bind(("127.0.0.1", 0))
             proxy = proxy_command(self.home, private, "{}:{}".format(*no_superlink.getsockname()))
-        workspace.start(proxy, environment=os.environ, cwd=private, log=private / "log")
-        wait_until((private / "nginx.pid").exists)
+        nginx = workspace.start(proxy, environment=os.environ, cwd=private, log=private / "log")
+        wait_until(lambda: (private / "nginx.pid").exists() or nginx.poll() is not None)
+        assert nginx.poll() is None, (private / "log").read_text()
 
     def invite(self, name):
         invitation = Invitation(self.task, name, self.grid.tokens[name])

@@ -1,6 +1,8 @@
 """The long-running processes of each party: `fedgat coordinator start` and `fedgat bank start`."""
 
+import grp
 import os
+import pwd
 import shutil
 import ssl
 import subprocess
@@ -102,9 +104,12 @@ def proxy_command(home: Coordinator, private: Path, superlink: str) -> list[str]
         (private / name).symlink_to(home.folder / name)  # so that no path needs quoting
     values = {"LISTEN": home.listen, "SUPERLINK": superlink, "PRIVATE": private}
     (private / "nginx.conf").write_text(Template(template.read_text()).safe_substitute(values))
+    command = [nginx, "-e", "stderr", "-p", str(private), "-c", str(private / "nginx.conf")]
     if os.geteuid() == 0:  # nginx's workers then give up root, and must still reach the socket
         private.chmod(0o711)
-    return [nginx, "-e", "stderr", "-p", str(private), "-c", str(private / "nginx.conf")]
+        group = grp.getgrgid(pwd.getpwnam("nobody").pw_gid).gr_name  # not the same everywhere
+        command += ["-g", f"user nobody {group};"]
+    return command
 
 
 def run_bank(home: Bank, say: Say) -> None:
