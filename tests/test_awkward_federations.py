@@ -55,3 +55,15 @@ def test_an_amount_past_the_limit_is_refused_with_that_limit(tmp_path):
     sites = write_banks(tmp_path / "sites", nodes, edges, pooled=True)
     with pytest.raises(FedGATError, match=r"column 'amount'.* within ±1e\+30"):
         run_inline(sites, tmp_path / "run", {})
+
+
+def test_a_split_column_in_time_order_gives_the_history_that_its_dates_give(tmp_path):
+    nodes, edges = random_books(3)
+    edges["part"] = np.array(["train", "validation", "test"])[np.searchsorted([15, 25], edges.day)]
+    sites, known = write_banks(tmp_path / "sites", nodes, edges, "edges", pooled=True), []
+    path = sites / "all/site.toml"
+    path.write_text(path.read_text().replace("[edges]", '[edges]\nsplit = "part"'))
+    for run, cuts in {"column": {}, "dates": {"train-until": 15, "validate-until": 25}}.items():
+        work = run_inline(sites, tmp_path / run, {"rounds": 0} | cuts)[1]["all"]
+        known.append(work.context_features().numbers["[earlier known labels with the same payer]"])
+    np.testing.assert_array_equal(*known)

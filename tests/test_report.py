@@ -68,6 +68,8 @@ def test_a_site_that_leans_on_its_trees_is_told():
     (note,) = notes_on(report | {"network_share": 0.1})
     assert "leans on its own trees" in note and "0.600 without it and 0.610 with it" in note
     assert notes_on(report | {"network_share": 0.5}) == []
+    report["validation"]["pr_auc"] = 0.65
+    assert notes_on(report | {"network_share": 0.1}) == []
 
 
 def test_shuffled_labels_are_flagged(run):

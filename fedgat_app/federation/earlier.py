@@ -23,6 +23,7 @@ class EarlierRun:
         self.config = Config.from_settings(document["config"])
         self.encoding = stored.encoding_from(document["encoding"])
         self.labelled, self.labels = document["labelled"], document["labels"]
+        self.derive: bool = document["derive"]
 
     def settings_for(self, config: Config, say: Callable[[str], None]) -> Config:
         """`config`, with the settings that the earlier weights cannot do without."""

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,8 @@ def run_federation(roster: Roster, config: Config, out: Path, say: Say) -> dict[
     resumed = checkpoints.load(say)
 
     frames = frames_for(roster, config, sites, earlier.labels if earlier else None)
+    if earlier:  # the weights expect the derived columns that they were trained on
+        frames = {name: replace(frame, derive=earlier.derive) for name, frame in frames.items()}
     first = frames[roster.sites[0]]
     silent = [name for name, frame in frames.items() if not frame.partners]
     if config.exchange not in ("auto", "none") and silent and len(sites) > 1:
@@ -70,7 +72,9 @@ def run_federation(roster: Roster, config: Config, out: Path, say: Say) -> dict[
         flatten(network).copy_(torch.tensor(as_weights(result.arrays)))
         stored.save_weights(out, network)
         model = {"config": config.settings(), "labelled": labelled, "labels": first.labels}
-        stored.write_json(out / stored.MODEL_FILE, model | {"encoding": asdict(encoding)})
+        stored.write_json(
+            out / stored.MODEL_FILE, model | {"derive": first.derive, "encoding": asdict(encoding)}
+        )
     if absent := [name for name in sites if name not in strategy.reports]:
         say(f"{', '.join(absent)} missed the end. To get the model, run again: from=RUN rounds=0.")
 

@@ -24,7 +24,7 @@ from fedgat_app.site.workspace import Workspace
 
 SURE = 3.0  # standard deviations of ROC-AUC above one half, for it to be no accident
 FAIR_ROC_AUC = 0.75  # with too few cases to be sure of even this, nothing is said of the labels
-SMALL_SHARE = 0.25  # of the blend
+SMALL_SHARE, SMALL_GAIN = 0.25, 0.02  # of the blend, and in PR-AUC
 
 
 @dataclass(frozen=True)
@@ -116,11 +116,15 @@ def notes_on(report: dict[str, Any]) -> list[str]:
             "The validation rows hold too few cases, or too few clean rows, to show that the "
             f"detector beats chance ({validation['positives']:,} of {validation['rows']:,})."
         ]
-    if report["network_share"] < SMALL_SHARE and validation.get("trees_pr_auc") is not None:
+    alone = validation.get("trees_pr_auc")
+    if alone is None or report["network_share"] >= SMALL_SHARE:
+        return []
+    # A small share alone says little: a confident network's logits are simply larger.
+    if validation["pr_auc"] < alone + SMALL_GAIN:
         return [
             "This site leans on its own trees, because the federation's network adds little here: "
             f"it gets {report['network_share']:.0%} of the blend. Validation PR-AUC is "
-            f"{validation['trees_pr_auc']:.3f} without it and {validation['pr_auc']:.3f} with it."
+            f"{alone:.3f} without it and {validation['pr_auc']:.3f} with it."
         ]
     return []
 

@@ -178,14 +178,14 @@ class Workspace:
         return named_features(self.ledger, self.ledger.edges, self.config)
 
     def context_features(self) -> Features:
-        ledger, since = self.ledger, self.agreed.since
+        ledger, since, time = self.ledger, self.agreed.since, self.ledger.rows.time
         if not self.frame.derive:
             return Features(len(ledger.rows))
-        if since is not None and ledger.rows.time is not None:
-            usable = ledger.rows.time < since
-        else:  # in a split that ignores time, a validation row can precede a training row
-            last = VALIDATION if self.frame.periods.by_time else TRAIN
-            usable = (self.split >= TRAIN) & (self.split <= last)
+        usable = self.split == TRAIN
+        if since is not None and time is not None:
+            usable = time < since
+        elif time is not None:  # a validation label counts only where no training row can see it
+            usable |= (self.split == VALIDATION) & (time >= self.frame.periods.ends[TRAIN])
         return self.store.get("raw-context", lambda: context_features(ledger, self.config, usable))
 
     def graph(self, period: int) -> Graph:
