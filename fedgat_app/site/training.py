@@ -29,6 +29,7 @@ def run_round(work: Workspace, job: Round, kept: Kept) -> Exchanging[Outcome]:
     figures = Figures()
     if job.number > 1:
         figures = yield from _evaluate(learner, stale)
+        work.store.forget("raw-")  # both periods' graphs are built by now
     sums = {"figures": figures.weighted(job.share)}
 
     if "weights" in kept:  # under `local`, where each site keeps its own best round
