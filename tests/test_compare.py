@@ -18,7 +18,6 @@ from fedgat_app.comparison.detectors import pooled_rows
 from fedgat_app.comparison.folder import LOCK_FILE
 from fedgat_app.comparison.grid import NETWORK_KEYS, make_grid
 from fedgat_app.comparison.run import compare
-from fedgat_app.comparison.search import CANDIDATES, search_trees
 from fedgat_app.config import Config
 from fedgat_app.data.generate import generate_sites
 from fedgat_app.data.metrics import FIGURES
@@ -26,7 +25,7 @@ from fedgat_app.data.spec import find_sites
 from fedgat_app.engines.inline import inline_federation
 from fedgat_app.errors import FedGATError
 from fedgat_app.federation.run import run_federation
-from fedgat_app.site.trees import fit_trees, tree_logits
+from fedgat_app.site.trees import CANDIDATES, fit_trees, search_trees, tree_logits
 
 QUICK = SMALL | {"trees": True, "rounds": 1, "batch-size": 0}
 GRID = {key: [value] for key, value in QUICK.items()} | {"strategy": ["local", "fedgat"]}

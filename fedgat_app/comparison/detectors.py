@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgat_app.comparison.cells import FEDERATED, NETWORK, OWN, POOLED, Cell, Tested
-from fedgat_app.comparison.search import search_trees
 from fedgat_app.config import Config
 from fedgat_app.data.ledger import TEST, TRAIN, VALIDATION
 from fedgat_app.data.metrics import Values, mean_pr_auc
@@ -21,7 +20,7 @@ from fedgat_app.models.graph import Index, Matrix
 from fedgat_app.site.assessment import assessment_of
 from fedgat_app.site.detector import head_categories, head_columns
 from fedgat_app.site.head import Head
-from fedgat_app.site.trees import tree_logits
+from fedgat_app.site.trees import search_trees, tree_logits
 from fedgat_app.site.workspace import Workspace
 
 Say = Callable[[str], None]

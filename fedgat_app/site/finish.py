@@ -10,7 +10,7 @@ from fedgat_app.site.head import Head
 from fedgat_app.site.job import Exchanging, Kept, Outcome
 from fedgat_app.site.learner import Learner
 from fedgat_app.site.saved import save_detector
-from fedgat_app.site.trees import fit_trees
+from fedgat_app.site.trees import search_trees
 from fedgat_app.site.workspace import Workspace
 
 
@@ -34,7 +34,7 @@ def finish(work: Workspace, job: Finish, kept: Kept) -> Exchanging[Outcome]:
         logits = network[VALIDATION][:, label]
         if config.trees:
             seed = seed_of(config.seed, "trees")
-            head.trees = fit_trees(
+            head.trees, _ = search_trees(
                 train, validation, head_categories(work), seed=seed, threads=work.threads
             )
             head.blend(logits, *validation)

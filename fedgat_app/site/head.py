@@ -10,7 +10,7 @@ import xgboost
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from fedgat_app.data.metrics import Values, ranked_counts
+from fedgat_app.data.metrics import Values, areas, ranked_counts
 from fedgat_app.models.graph import Matrix
 from fedgat_app.site.trees import has_both_classes, tree_logits
 
@@ -35,24 +35,16 @@ class Head:
         return logits
 
     def blend(self, network: Values, columns: Matrix, labels: Matrix) -> None:
-        """A logistic regression on the parts' logits both blends and calibrates them."""
-        parts = [network] if self.trees is None else [network, tree_logits(self.trees, columns)]
-        even = np.array([1 / len(parts)] * len(parts) + [0.0])
-        fitted = even
-        if has_both_classes(labels):
-            known = ~np.isnan(labels)
-            x, y = np.column_stack([*parts, np.ones(len(labels))])[known], labels[known]
-            pull = np.array([PRIOR] * len(parts) + [PRIOR / 40])
-
-            def objective(weights: Values) -> tuple[float, Values]:
-                logits, away = x @ weights, weights - even
-                loss = np.sum(np.logaddexp(0, logits) - y * logits) + pull @ away**2 / 2
-                return loss, x.T @ (expit(logits) - y) + pull * away
-
-            bounds = [(LEAST_WEIGHT, None)] * len(parts) + [(None, None)]
-            fitted = minimize(objective, even, jac=True, bounds=bounds).x
-        self.network_weight, self.bias = float(fitted[0]), float(fitted[-1])
-        self.tree_weight = 0.0 if self.trees is None else float(fitted[1])
+        """Blend and calibrate. If the trees alone rank the rows better, they stand alone."""
+        if self.trees is None:
+            self.network_weight, self.bias = _regress([network], labels)
+            return
+        trees = tree_logits(self.trees, columns)
+        self.network_weight, self.tree_weight, self.bias = _regress([network, trees], labels)
+        blended, alone = (areas(labels, s)[0] for s in (self.logits(network, columns), trees))
+        if blended is not None and alone is not None and alone > blended:
+            self.tree_weight, self.bias = _regress([trees], labels)
+            self.network_weight = LEAST_WEIGHT * self.tree_weight  # it still breaks their ties
 
     def choose_threshold(self, logits: Values, labels: Matrix, max_fpr: float) -> None:
         """The best F1, or the most alerts within `max_fpr`; with nothing to go by, a score of ½."""
@@ -63,3 +55,21 @@ class Head:
             self.threshold = float(between[np.sum(misses <= max_fpr * misses[-1])])
         elif has_both_classes(labels):
             self.threshold = float(between[1 + np.argmax(hits / (hits + misses + hits[-1]))])
+
+
+def _regress(parts: list[Values], labels: Matrix) -> list[float]:
+    """A logistic regression on logits: each part's weight, then the bias."""
+    even = np.array([1 / len(parts)] * len(parts) + [0.0])
+    if not has_both_classes(labels):
+        return even.tolist()
+    known = ~np.isnan(labels)
+    x, y = np.column_stack([*parts, np.ones(len(labels))])[known], labels[known]
+    pull = np.array([PRIOR] * len(parts) + [PRIOR / 40])
+
+    def objective(weights: Values) -> tuple[float, Values]:
+        logits, away = x @ weights, weights - even
+        loss = np.sum(np.logaddexp(0, logits) - y * logits) + pull @ away**2 / 2
+        return loss, x.T @ (expit(logits) - y) + pull * away
+
+    bounds = [(LEAST_WEIGHT, None)] * len(parts) + [(None, None)]
+    return minimize(objective, even, jac=True, bounds=bounds).x.tolist()

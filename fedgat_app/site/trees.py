@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xgboost
 
+from fedgat_app.data.metrics import areas
 from fedgat_app.models.graph import Matrix
 
 PARAMETERS = {
@@ -18,7 +19,40 @@ PARAMETERS = {
     "max_bin": 128,
     "max_cat_to_onehot": 256,  # a split on a set of rare categories overfits a few hundred cases
 }
+CANDIDATES: tuple[dict[str, Any], ...] = (
+    {},
+    {"max_depth": 3, "eta": 0.12},
+    {"max_depth": 9},
+    {"max_depth": 12, "min_child_weight": 2},
+    {"max_depth": 6, "colsample_bynode": 0.8},
+)
+PERFECT = 1 - 1e-9  # a PR-AUC that no other candidate can beat
 MOST_TREES, PATIENCE, TREES_WITHOUT_VALIDATION = 600, 40, 100
+
+
+def search_trees(
+    train: tuple[Matrix, Matrix],
+    validation: tuple[Matrix, Matrix],
+    is_category: list[bool],
+    *,
+    seed: int,
+    threads: int,
+) -> tuple[xgboost.Booster | None, dict[str, Any]]:
+    """The candidate with the best validation PR-AUC, each stopped early, and its parameters."""
+    best: tuple[xgboost.Booster | None, dict[str, Any]] = None, {}
+    best_merit = -1.0
+    for candidate in CANDIDATES:
+        trees = fit_trees(train, validation, is_category, seed=seed, threads=threads, **candidate)
+        merit = (
+            None if trees is None else areas(validation[1], tree_logits(trees, validation[0]))[0]
+        )
+        if merit is None:  # nothing to choose by
+            return trees, candidate
+        if merit > best_merit:
+            best, best_merit = (trees, candidate), merit
+        if merit > PERFECT:
+            break
+    return best
 
 
 def fit_trees(
