@@ -154,5 +154,7 @@ def test_a_site_falls_back_on_its_trees_when_the_blend_ranks_worse():
     network = np.where(x[:, 0] > 1, -0.3, 1) * (2 * labels - 1) + 0.5 * x[:, 1]
     misleading.blend(network, x, labels)
     alone = areas(labels, tree_logits(trees, x))[0]
-    assert areas(labels, misleading.logits(network, x))[0] >= alone - 0.005
-    assert misleading.network_weight < 0.01
+    assert areas(labels, misleading.logits(network, x))[0] == alone
+    assert misleading.network_weight == 0
+    helpful.blend((2 * labels + x[:, 1])[:100], x[:100], labels[:100])  # too few cases to choose by
+    assert helpful.network_weight == helpful.tree_weight > 0

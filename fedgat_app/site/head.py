@@ -14,7 +14,8 @@ from fedgat_app.data.metrics import Values, areas, ranked_counts
 from fedgat_app.models.graph import Matrix
 from fedgat_app.site.trees import has_both_classes, tree_logits
 
-PRIOR = 4.0  # pulls the blend towards an even one, where there are few cases to go by
+ENOUGH_CASES = 30  # fewer cannot tell which part is better, so the blend stays even
+PRIOR = 4.0  # pulls the weights towards their plain values
 LEAST_WEIGHT = 1e-3  # so that scores still rank rows when validation trusts neither part
 
 
@@ -40,11 +41,14 @@ class Head:
             self.network_weight, self.bias = _regress([network], labels)
             return
         trees = tree_logits(self.trees, columns)
+        if min(np.sum(labels == 0), np.sum(labels == 1)) < ENOUGH_CASES:
+            weight, self.bias = _regress([(network + trees) / 2], labels)
+            self.network_weight = self.tree_weight = weight / 2
+            return
         self.network_weight, self.tree_weight, self.bias = _regress([network, trees], labels)
         blended, alone = (areas(labels, s)[0] for s in (self.logits(network, columns), trees))
         if blended is not None and alone is not None and alone > blended:
-            self.tree_weight, self.bias = _regress([trees], labels)
-            self.network_weight = LEAST_WEIGHT * self.tree_weight  # it still breaks their ties
+            self.network_weight, self.tree_weight, self.bias = 0.0, *_regress([trees], labels)
 
     def choose_threshold(self, logits: Values, labels: Matrix, max_fpr: float) -> None:
         """The best F1, or the most alerts within `max_fpr`; with nothing to go by, a score of ½."""
