@@ -166,7 +166,8 @@ def test_every_exchange_with_every_strategy(tmp_path, model, strategy, exchange)
     labelled = "edges" if (len(strategy) + len(exchange)) % 2 else "nodes"
     sites = write_banks(tmp_path / "sites", *random_books(1), labelled, exchange={"bank-0": False})
     settings = {"model": model, "strategy": strategy, "exchange": exchange, "local-epochs": 2}
-    metrics, _, _ = run_inline(sites, tmp_path / "run", settings | {"dropout": 0})
+    small_steps = {"dropout": 0, "learning-rate": 0.001, "server-momentum": 0}  # cannot overshoot
+    metrics, _, _ = run_inline(sites, tmp_path / "run", settings | small_steps)
     first, last = metrics["rounds"]
     assert last["loss"] < first["loss"] and metrics["weights"]["bank-0"] > 0
     partners = {"bank-1", "bank-2", "bank-3"}

@@ -127,6 +127,7 @@ import os, signal, time
 from fedgat_app.engines.processes import Workspace
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup it would be ignored
 with Workspace() as workspace:
     folder = workspace.folder()
     orphan = ["sh", "-c", "trap '' TERM INT; sleep 600 &"]

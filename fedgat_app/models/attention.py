@@ -18,6 +18,7 @@ from fedgat_app.models.graph import Index, starts_of
 from fedgat_app.models.linear import Linear, linear
 
 SLOPE = 0.2
+SUM, MAX = 0, 2  # torch.embedding_bag's modes. Its wrapper's checks cost as much as a small bag
 
 
 class Attention(nn.Module):
@@ -57,20 +58,16 @@ class _Groups:
         weight[slots], row[slots] = order[:, None] * heads + head, far[order, None] * heads + head
         self.weight, self.row, self.bag_start = put(weight), put(row), put(bag_start.ravel())
 
-    def reduce(self, values: Tensor, mode: str = "sum") -> Tensor:
+    def reduce(self, values: Tensor, mode: int = SUM) -> Tensor:
         """[messages, heads] → [groups, heads]."""
-        return F.embedding_bag(self.order, values, self.start, mode=mode)
+        return torch.embedding_bag(values, self.order, self.start, False, mode)[0]
 
     def weighted_sum(self, rows: Tensor, weights: Tensor) -> Tensor:
         """Each head's sum of the far ends' `rows`, by `weights` [messages, heads]."""
         heads, width = weights.shape[1], rows.shape[1]
-        sums = F.embedding_bag(
-            self.row,
-            rows.view(-1, width // heads),
-            self.bag_start,
-            mode="sum",
-            per_sample_weights=weights.view(-1).index_select(0, self.weight).to(rows.dtype),
-        )
+        table = rows.view(-1, width // heads)
+        weights = weights.view(-1).index_select(0, self.weight).to(rows.dtype)
+        sums = torch.embedding_bag(table, self.row, self.bag_start, False, SUM, False, weights)[0]
         return sums.view(-1, width)
 
 
@@ -93,7 +90,7 @@ class _Attend(torch.autograd.Function):
         logits = scores[: hop.size, :heads].contiguous().index_select(0, by_node.by)
         logits += scores[:, heads:].contiguous().index_select(0, hop.layouts["other index"])
         logits = F.leaky_relu_(logits, SLOPE)
-        alpha = (logits - by_node.reduce(logits, "max").index_select(0, by_node.by)).exp_()
+        alpha = (logits - by_node.reduce(logits, MAX).index_select(0, by_node.by)).exp_()
         alpha /= by_node.reduce(alpha).index_select(0, by_node.by)
         ctx.hop = hop
         ctx.save_for_backward(values, logits, alpha)
@@ -115,10 +112,11 @@ class _Attend(torch.autograd.Function):
                 (g.by[:, None] * heads + head).ravel() for g in (by_node, by_other)
             ]
         bag, row = hop.layouts["bag"]
+        wide = (t.view(-1, size).to(alpha.dtype) for t in (grad, values))  # slow in bfloat16
         dots = torch.ops.aten._embedding_bag_per_sample_weights_backward(
-            grad.view(-1, size), values.view(-1, size), row, by_node.bag_start, bag, 0
+            *wide, row, by_node.bag_start, bag, SUM
         )
-        d_logits = dots.view(-1, heads).to(alpha.dtype).mul_(alpha)
+        d_logits = dots.view(-1, heads).mul_(alpha)
         d_logits.addcmul_(alpha, by_node.reduce(d_logits).index_select(0, by_node.by), value=-1)
         d_logits = torch.ops.aten.leaky_relu_backward(d_logits, logits, SLOPE, True)
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fedgat_app.hashing import scramble
-from fedgat_app.models.graph import Graph, Index, Matrix, runs, starts_of
+from fedgat_app.models.graph import Graph, Index, Matrix, runs
 
 
 class Reach(NamedTuple):
@@ -29,7 +29,7 @@ class Placement:
     dtype: torch.dtype = torch.float32
 
     def index(self, array: NDArray[Any]) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        return torch.as_tensor(array, device=self.device)
 
     def values(self, array: NDArray[Any]) -> Tensor:
         return torch.from_numpy(array).to(self.device, self.dtype)
@@ -121,8 +121,9 @@ def receptive_field(
         found = lists.start[frontier][run] + place
         local, nodes = _number(nodes, lists.other[found])
         if not reach.by_event:
-            own, firsts = np.arange(len(frontier)), starts_of(kept)[:-1]
-            run, local = np.insert(run, firsts, own), np.insert(local, firsts, own + expanded)
+            run, place = runs(kept + 1)  # each node first, then its neighbours
+            neighbours, local = local, run + expanded
+            local[place > 0] = neighbours
         node, other = np.concatenate([node, run + expanded]), np.concatenate([other, local])
         entries = np.concatenate([entries, found])
         events = _events(graph, entries, placement) if reach.by_event else None

@@ -56,7 +56,7 @@ class _Recurrence(torch.autograd.Function):
         before, recalled, candidate = gates.new_empty(3, len(gates), size)
         buffers = (*gates.split(2 * size, dim=1), r_and_z, before, recalled, candidate)
         for step, (in_rz, in_n, rz, h, h_n, n) in enumerate(
-            zip(*(buffer.split(sizes) for buffer in buffers), strict=True)
+            zip(*(buffer.split_with_sizes(sizes) for buffer in buffers), strict=True)
         ):
             active = state[: sizes[step]]
             h.copy_(active)
@@ -84,7 +84,7 @@ class _Recurrence(torch.autograd.Function):
         aten.sigmoid_backward(before - n, z, grad_input=d_gates[:, 1])
         torch.mul(d_n, r, out=d_gates[:, 2])
         d_state = grad.clone(memory_format=torch.contiguous_format)
-        steps = zip(d_gates.split(sizes), d_n.split(sizes), z.split(sizes), strict=True)
+        steps = zip(*(part.split_with_sizes(sizes) for part in (d_gates, d_n, z)), strict=True)
         for step, (step_gates, step_n, step_z) in reversed(list(enumerate(steps))):
             active = d_state[: sizes[step]]
             step_gates *= active.unsqueeze(1)

@@ -15,7 +15,7 @@ HAS_ONEDNN = (
 
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
-    large = len(x) * weight.numel() >= ONEDNN_FROM
+    large = x.shape[0] * weight.numel() >= ONEDNN_FROM
     return large and HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32
 
 
