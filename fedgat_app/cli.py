@@ -75,7 +75,9 @@ def parser() -> argparse.ArgumentParser:
 
 def main(arguments: list[str] | None = None) -> None:
     options = vars(parser().parse_args(arguments))
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it, too, tidies up
+    # Both tidy up. SIGINT is named because a script's background job starts with it ignored.
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, signal.default_int_handler)
     if any(":" in setting for setting in options.get("settings", ())):
         # For package.module:Name in the user's folder, here and in Flower's processes.
         sys.path.append(str(Path.cwd()))
