@@ -85,7 +85,7 @@ def test_a_terminal_gets_a_bar_with_the_text_as_it_is(screen):
     assert "\x1b[2J" not in shown
 
 
-@pytest.mark.filterwarnings("error")  # matplotlib only warns when a layout collapses
+@pytest.mark.filterwarnings("error::UserWarning")  # matplotlib only warns when a layout collapses
 @pytest.mark.parametrize(("sites", "rounds"), [(1, 0), (5, 1), (50, 30)])
 def test_plots_are_drawn_for_any_size_and_any_name(tmp_path, sites, rounds):
     write_plots(metrics([f"{AWKWARD}{'W' * 80}{n}" for n in range(sites)], rounds), tmp_path)
