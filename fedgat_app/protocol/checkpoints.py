@@ -28,8 +28,9 @@ class Checkpoints:
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(self._path(number))
-        finally:
-            draft.unlink(missing_ok=True)
+        except OSError:
+            draft.unlink(missing_ok=True)  # give the space back
+            raise
         earlier = [saved for saved in self.rounds() if saved < number]
         for saved in set(self.rounds()) - {number, *earlier[-1:]}:
             self._path(saved).unlink()
