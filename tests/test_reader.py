@@ -1,6 +1,7 @@
 """What a site's files mean: accounts, transfers, labels, order and keys."""
 
 import gzip
+import hashlib
 import io
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,7 @@ from fedgat_app.data.ledger import NO_ONE
 from fedgat_app.data.reader import read_ledger
 from fedgat_app.data.spec import load_spec
 from fedgat_app.data.tables import open_tables
+from fedgat_app.data.text import HASHED_AT_ONCE, all_different, stable_hashes
 from fedgat_app.errors import FedGATError
 
 ACCOUNTS = """\
@@ -229,3 +231,23 @@ def test_a_ledger_is_the_same_from_threads_and_from_disk(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         copies = [joblib.load(tmp_path / "ledger"), *pool.map(read_ledger, [tmp_path] * 8)]
     assert all(plain(copy) == plain(ledger) for copy in copies)
+
+
+def test_keys_are_the_start_of_each_ids_md5():
+    ids = [f"é{number}" for number in range(HASHED_AT_ONCE + 2)]
+    expected = [int.from_bytes(hashlib.md5(each.encode()).digest()[:8], "little") for each in ids]
+    assert stable_hashes(pa.array(ids)).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("texts", "different"),
+    [
+        ([], True),
+        (["a1", "b1", "1", "é", "ĩ"], True),
+        (["a1", "b2", "c1", "b2"], False),
+        (["é", "a", "é"], False),
+        (["a", None], False),
+    ],
+)
+def test_repeated_ids_are_found_across_chunks(texts, different):
+    assert all_different(pa.chunked_array([texts[:2], texts[2:]], pa.string())) == different

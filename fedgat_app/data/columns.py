@@ -13,11 +13,12 @@ from fedgat_app.data.ledger import Category
 from fedgat_app.data.quantities import Floats, holds_dates, read_dates, read_numbers
 from fedgat_app.data.sheet import Sheet
 from fedgat_app.data.spec import TableSpec
-from fedgat_app.data.text import distinct, fold
+from fedgat_app.data.text import all_different, distinct, fold
 from fedgat_app.errors import FedGATError
 
 TIME_ROLES = ("time", "label-time")
 NAME_ROLES = ("source", "target", "source-site", "target-site")
+MAX_ID_BYTES = 2**31 - 2  # what one Arrow array of text holds
 
 
 @dataclass(frozen=True)
@@ -140,13 +141,15 @@ def _given_ids(sheet: Sheet, column: str) -> pa.Array:
     ids = cells.read_ids(sheet, column)
     if ids.null_count:
         raise sheet.error(pc.index(ids.is_null(), True).as_py(), column, "cannot be an id.")
-    codes, values = distinct(ids)
-    if len(values) < len(ids):
+    if not all_different(ids):
         # Codes count up in order of first appearance, until a value comes again.
+        codes, _ = distinct(ids)
         again = int(np.argmax(codes != np.arange(len(codes))))
         _refuse_repeat(sheet, again, int(codes[again]))
         raise sheet.error(again, column, f"is already the id of {sheet.place(int(codes[again]))}.")
-    return values
+    if ids.nbytes > MAX_ID_BYTES:
+        raise FedGATError(f"{sheet.title}: the ids in {column!r} pass the limit of 2 GiB in all.")
+    return ids.combine_chunks()
 
 
 def _row_numbers(sheet: Sheet, notes: list[str]) -> pa.Array:

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from itertools import islice, product
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
@@ -96,10 +97,8 @@ def _as_utf8(content: bytearray, path: Path, encoding: str) -> bytes | bytearray
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise FedGATError(f"{path} is a workbook or a zip archive. Save or unpack it as CSV.")
     try:
-        if encoding == "utf-8" and content.isascii():
-            text: bytes | bytearray = content
-        else:
-            text = content.decode(encoding).encode().removeprefix(codecs.BOM_UTF8)
+        ready = encoding == "utf-8" and _is_utf8(content)
+        text = content if ready else content.decode(encoding).encode()
         fault = text.find(b"\0")
     except UnicodeError as error:
         text, fault = content, getattr(error, "start", 0)
@@ -113,8 +112,19 @@ def _as_utf8(content: bytearray, path: Path, encoding: str) -> bytes | bytearray
     return text
 
 
+def _is_utf8(content: bytearray) -> bool:
+    """Checked where it lies: decoding and encoding again would take four times the memory."""
+    buffers = [None, pa.py_buffer(np.array([0, len(content)], np.int64)), pa.py_buffer(content)]
+    try:
+        pa.Array.from_buffers(pa.large_string(), 1, buffers).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
 def _find_layout(text: bytes | bytearray, path: Path, headed: bool, wanted: set[str]) -> Layout:
-    lines = bytes(text[:MAX_LINE_BYTES]).splitlines(keepends=True)
+    mark = len(codecs.BOM_UTF8) * text.startswith(codecs.BOM_UTF8)
+    lines = bytes(text[mark:MAX_LINE_BYTES]).splitlines(keepends=True)
     filled = (number for number, line in enumerate(lines) if line.strip(b" \r\n,;\t|"))
     starts = list(islice(filled, HEADER_WITHIN_LINES if headed else 1))
     if not starts:
@@ -135,7 +145,7 @@ def _find_layout(text: bytes | bytearray, path: Path, headed: bool, wanted: set[
         if known > best_known or (words > best_words and (known or not best_known)):
             end = start + reader.line_num if headed else start
             header = cells if headed else [""] * len(cells)
-            best = Layout(delimiter, header, above, end, sum(map(len, lines[:end])))
+            best = Layout(delimiter, header, above, end, mark + sum(map(len, lines[:end])))
             best_known, best_words = known, words
     if best is None:
         raise FedGATError(f"{path} does not look like a CSV file: its first line is too long.")

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -13,8 +14,8 @@ from numpy.typing import NDArray
 
 from fedgat_app.data.columns import Columns, read_columns
 from fedgat_app.data.ledger import NO_ONE, Category, Ledger, Table
-from fedgat_app.data.sheet import Folder
-from fedgat_app.data.spec import SiteSpec, load_spec
+from fedgat_app.data.sheet import Folder, Sheet
+from fedgat_app.data.spec import SiteSpec, TableSpec, load_spec
 from fedgat_app.data.tables import read_sheet
 from fedgat_app.data.text import distinct, ranked, spread, stable_hashes
 from fedgat_app.errors import FedGATError
@@ -44,18 +45,27 @@ def read_ledger(folder: Path, spec: SiteSpec | None = None) -> Ledger:
     """Read and check a site's files, as `spec` or else the folder's site.toml describes them."""
     spec = spec or load_spec(folder)
     files = Folder(folder, spec)
+    ledger = build_ledger(spec, files, lambda table: read_sheet(table, files))
+    _release_memory()
+    return ledger
+
+
+def build_ledger(spec: SiteSpec, files: Folder, sheet_of: Callable[[TableSpec], Sheet]) -> Ledger:
+    """The ledger of the cells that `sheet_of` reads from `files`."""
+    tables = {}
     try:
-        tables = {
-            table.kind: read_columns(read_sheet(table, files), table, spec.time_unit, files.notes)
-            for table in spec.tables
-        }
+        for table in spec.tables:
+            tables[table.kind] = read_columns(sheet_of(table), table, spec.time_unit, files.notes)
+            _release_memory()
     except OSError as error:
-        raise FedGATError(f"{folder} cannot be read: {error}") from None
+        raise FedGATError(f"{files.path} cannot be read: {error}") from None
     except (MemoryError, pa.ArrowCapacityError):
-        raise FedGATError(f"The files in {folder} are too large for this machine.") from None
+        raise FedGATError(f"The files in {files.path} are too large for this machine.") from None
     nodes, edges = tables.get("nodes", ABSENT), tables.get("edges", ABSENT)
     clock = _clock(spec, nodes, edges, files.notes)
     accounts = _accounts(spec.name, nodes, edges)
+    edges.names.clear()  # the accounts' numbers stand for this text from here on
+    _release_memory()
     keys = _transfer_keys(accounts, edges)
     order = _transfer_order(accounts, edges, keys)
     node_table = _table(nodes, accounts.row, accounts.ids, accounts.keys)
@@ -90,6 +100,11 @@ def read_ledger(folder: Path, spec: SiteSpec | None = None) -> Ledger:
     )
 
 
+def _release_memory() -> None:
+    """Arrow keeps what it has freed for itself, where NumPy and PyTorch cannot use it."""
+    pa.default_memory_pool().release_unused()
+
+
 def _clock(
     spec: SiteSpec, nodes: Columns, edges: Columns, notes: list[str]
 ) -> Literal["date", "seconds", "order"] | None:
@@ -121,15 +136,14 @@ def _accounts(name: str, nodes: Columns, edges: Columns) -> _Accounts:
     ends = [edges.names[end] for end in ("source", "target") if end in edges.names]
     mentions = [nodes.ids, *(chunk for end in ends for chunk in end.chunks)]
     id_codes, ids = ranked(pa.chunked_array(mentions, pa.string()))
+    _release_memory()
     holder_codes, holders = _holders(name, edges)
-    holder_codes = np.concatenate([np.zeros(listed, np.int64), holder_codes])
-    named = id_codes != NO_ONE
-    index = id_codes.astype(np.int64)
-    pairs = np.arange(len(ids))
+    index, pairs = id_codes, np.arange(len(ids))
     if holder_codes.any():
-        pairs, index[named] = np.unique(
-            (holder_codes * len(ids) + id_codes)[named], return_inverse=True
-        )
+        mentioned = id_codes.astype(np.int64)
+        mentioned[listed:] += holder_codes * np.int64(len(ids))
+        index, found = ranked(pa.array(mentioned, mask=id_codes == NO_ONE))
+        pairs = np.asarray(found)
     holder, id_of = np.divmod(pairs, max(len(ids), 1))
     row = np.full(len(pairs), NO_ONE)
     row[index[:listed]] = np.arange(listed)
@@ -142,12 +156,12 @@ def _accounts(name: str, nodes: Columns, edges: Columns) -> _Accounts:
         holder=Category(codes, values),
         owned=int(np.count_nonzero(holder == 0)),
         row=row,
-        source=index[listed : listed + transfers],
-        target=index[listed + transfers :],
+        source=index[listed : listed + transfers].astype(np.int64),
+        target=index[listed + transfers :].astype(np.int64),
     )
 
 
-def _holders(name: str, edges: Columns) -> tuple[Index, list[str]]:
+def _holders(name: str, edges: Columns) -> tuple[NDArray[np.int32], list[str]]:
     """Who holds each source, then each target, as an index into names that start with `name`."""
     blank = pa.chunked_array([pa.nulls(len(edges.ids), pa.string())])
     columns = [edges.names.get(role, blank) for role in ("source-site", "target-site")]
@@ -158,9 +172,8 @@ def _holders(name: str, edges: Columns) -> tuple[Index, list[str]]:
     spelling = {each.casefold(): each for each in sorted(written)} | {name.casefold(): name}
     holders = [name, *sorted(set(spelling.values()) - {name})]
     position = {holder.casefold(): number for number, holder in enumerate(holders)}
-    return spread(
-        np.array([position[each.casefold()] for each in written], np.int64), codes, 0
-    ), holders
+    numbers = np.array([position[each.casefold()] for each in written], np.int32)
+    return spread(numbers, codes, 0), holders
 
 
 def _transfer_keys(accounts: _Accounts, edges: Columns) -> NDArray[np.uint64]:
@@ -216,10 +229,10 @@ def _table(columns: Columns, rows: Index, ids: pa.Array, keys: NDArray[np.uint64
 def _observations(spec: SiteSpec, accounts: _Accounts, edges: Columns) -> list[str]:
     """What is valid, but may be a sign of a mistake."""
     notes = []
-    ends = np.stack([accounts.source, accounts.target])
-    if nowhere := np.count_nonzero((ends == NO_ONE).all(axis=0)):
+    source, target = accounts.source, accounts.target
+    if nowhere := np.count_nonzero((source == NO_ONE) & (target == NO_ONE)):
         notes.append(f"{nowhere:,} transfer(s) have neither a source nor a target.")
-    if foreign := np.count_nonzero(ends.min(axis=0) >= accounts.owned):
+    if foreign := np.count_nonzero((source >= accounts.owned) & (target >= accounts.owned)):
         notes.append(
             f"{foreign:,} transfer(s) have no end at {spec.name!r}. `name` must be spelled as "
             "in the `source-site` and `target-site` columns."

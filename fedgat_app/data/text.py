@@ -12,6 +12,7 @@ from fedgat_app.data.ledger import NO_ONE
 
 # White space, with the no-break and zero-width kinds that pasted text brings.
 SPACES = " \t\r\n\v\f\u00a0\u2007\u2009\u200b\u202f\u3000\ufeff"
+HASHED_AT_ONCE = 2**16  # as Python objects, texts take several times their size
 
 
 def fold(name: str) -> str:
@@ -65,6 +66,16 @@ def distinct(column: pa.ChunkedArray | pa.Array) -> tuple[NDArray[np.int32], pa.
     return np.asarray(encoded.indices.fill_null(NO_ONE)), encoded.dictionary
 
 
+def all_different(texts: pa.Array | pa.ChunkedArray) -> bool:
+    """Whether no text is blank or repeated."""
+    if texts.null_count:
+        return False
+    # A hash table takes 150 bytes a text, so make a small one for each last byte in turn.
+    last, found = distinct(pc.binary_slice(texts.cast(pa.binary()), -1))
+    groups = (texts.filter(last == code) for code in range(len(found)))
+    return all(len(pc.unique(group)) == len(group) for group in groups)
+
+
 def ranked(column: pa.ChunkedArray | pa.Array) -> tuple[NDArray[np.int32], pa.Array]:
     """As `distinct`, with the values sorted, so that the order of the rows does not matter."""
     codes, values = distinct(column)
@@ -82,7 +93,9 @@ def spread(values: NDArray, index: NDArray, blank: float) -> NDArray:
 
 def stable_hashes(texts: pa.Array) -> NDArray[np.uint64]:
     """64 bits of each text's MD5. Stored runs depend on these, so they must never change."""
-    digests = b"".join(
-        [hashlib.md5(text.encode(), usedforsecurity=False).digest() for text in texts.to_pylist()]
+    hashes = (
+        hashlib.md5(text, usedforsecurity=False).digest()
+        for start in range(0, len(texts), HASHED_AT_ONCE)
+        for text in texts[start : start + HASHED_AT_ONCE].cast(pa.binary()).to_pylist()
     )
-    return np.frombuffer(digests, "<u8")[::2].astype(np.uint64)
+    return np.fromiter(hashes, "S8", len(texts)).view("<u8")
