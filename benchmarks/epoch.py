@@ -23,9 +23,10 @@ def our_epoch(data: Path, device: str, precision: str) -> float:
 
     from fedgat_app.config import Config
     from fedgat_app.data.events import graph_of, transfer_events
+    from fedgat_app.memory import reuse_freed_memory
     from fedgat_app.models.batch import receptive_field
     from fedgat_app.models.build import build_network, flatten
-    from fedgat_app.models.machine import pick_device, reuse_freed_memory, training_placement
+    from fedgat_app.models.machine import pick_device, training_placement
     from fedgat_app.models.optimiser import Adam
     from fedgat_app.models.shape import Layout, Shape
     from fedgat_app.models.step import GradientStep

@@ -22,6 +22,7 @@ from fedgat_app.data.spec import find_sites
 from fedgat_app.engines.inline import inline_federation
 from fedgat_app.federation.run import run_federation
 from fedgat_app.models.build import flatten, weights_of
+from fedgat_app.models.dropout import Dropout
 from fedgat_app.models.pna import PNA
 
 EASY = ["deg_in", "deg_out", "fan_in", "fan_out"]
@@ -53,11 +54,12 @@ NETWORK_ALONE = {
 class Watched(PNA):
     """Remembers its last training step: the weights, and the scored nodes' last embeddings."""
 
-    def read_out(self, last, batch, dropout):
-        if torch.is_grad_enabled():
+    def layer(self, stage, earlier, batch, drop):
+        state = super().layer(stage, earlier, batch, drop)
+        if torch.is_grad_enabled() and stage == self.stages[-1]:
             rows = batch.ends[0]
-            self.last_step = weights_of(self), batch.nodes[rows.cpu()], last[rows].detach()
-        return super().read_out(last, batch, dropout)
+            self.last_step = weights_of(self), batch.nodes[rows.cpu()], state[rows].detach()
+        return state
 
 
 def train(sites: Path, settings: dict):
@@ -80,8 +82,7 @@ def gap(works, pooled) -> float:
         weights, nodes, embeddings = work.store.get("learner").network.last_step
         rows = node_of(work.ledger.nodes.ids.take(nodes).to_pylist())
         flatten(network).copy_(torch.from_numpy(weights))
-        graph, row_x = pooled.graph(TRAIN), pooled.row_x(TRAIN, rows)
-        network(learner.field(TRAIN, graph, rows[None], row_x, learner.exact))
+        network.last_stage(learner.accounts(TRAIN, pooled.graph(TRAIN), rows), Dropout(), None)
         errors += (embeddings - network.last_step[2]).square().sum().item()
         sizes += network.last_step[2].square().sum().item()
     return (errors / sizes) ** 0.5

@@ -11,6 +11,7 @@ from fedgat_app.errors import FedGATError
 Scalar = bool | int | float | str
 NOT_SET = "preset"  # how pyproject.toml lists a key whose value the preset decides
 EMBEDDING_EXCHANGES = ("stale", "forward", "full")
+LEAST_SAMPLE = 100
 
 
 def setting(default: Any, **rules: Any) -> Any:
@@ -53,6 +54,7 @@ class Config:
     train_until: str = setting("")
     validate_until: str = setting("")
     validation_share: float = setting(0.2, least=0.01, below=0.5)
+    sample_size: int = setting(100_000, paper=0)
     label_delay: float = setting(7.0)
     time_feature: bool = setting(False, paper=True, fixed=True)
     derived_features: bool = setting(True, paper=False, fixed=True)
@@ -107,6 +109,8 @@ class Config:
                 f"exchange={self.exchange} with embedding-size=0 would send accounts' columns "
                 "to other sites as they are. Set embedding-size above 0."
             )
+        if 0 < self.sample_size < LEAST_SAMPLE:
+            raise FedGATError(f"sample-size must be 0, for all rows, or at least {LEAST_SAMPLE}.")
         if bool(self.train_until) != bool(self.validate_until):
             raise FedGATError("Set train-until and validate-until together.")
         if self.train_until and self.split not in ("auto", "shared"):

@@ -11,7 +11,7 @@ from fedgat_app.data.ledger import TEST, TRAIN
 from fedgat_app.data.metrics import areas
 from fedgat_app.errors import FedGATError
 from fedgat_app.site.head import Head
-from fedgat_app.site.trees import fit_trees, tree_logits
+from fedgat_app.site.trees import Examples, fit_trees, tree_logits
 
 KEYS = {"id": "id", "label": "y", "time": "t"}
 
@@ -138,7 +138,7 @@ def test_the_blend_calibrates():
     true = rng.normal(-2, 2, 20_000)
     labels = (rng.random(len(true)) < 1 / (1 + np.exp(-true))).astype(np.float32)
     head = Head()
-    head.blend(2 * true + 3, np.empty((len(true), 0)), labels)
+    head.blend(2 * true + 3, np.zeros(len(true)), labels)
     assert (head.network_weight, head.bias) == pytest.approx((0.5, -1.5), abs=0.06)
 
 
@@ -146,15 +146,16 @@ def test_a_site_falls_back_on_its_trees_when_the_blend_ranks_worse():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(4000, 2)).astype(np.float32)
     labels = (x[:, 0] + rng.normal(size=4000) > 2).astype(np.float32)
-    trees = fit_trees((x, labels), (x, labels), [False] * 2, seed=0, threads=1, max_depth=1)
-    helpful, misleading = Head(trees), Head(trees)
-    helpful.blend(2 * labels + x[:, 1], x, labels)
+    examples = Examples(x, labels, np.ones(len(x)))
+    trees = fit_trees(examples, examples, [False] * 2, seed=0, threads=1, max_depth=1)
+    helpful, misleading, alone = Head(trees), Head(trees), tree_logits(trees, x)
+    helpful.blend(2 * labels + x[:, 1], alone, labels)
     assert helpful.network_weight > 0.5
     # Right about the many easy rows, which a regression rewards, and wrong at the top.
     network = np.where(x[:, 0] > 1, -0.3, 1) * (2 * labels - 1) + 0.5 * x[:, 1]
-    misleading.blend(network, x, labels)
-    alone = areas(labels, tree_logits(trees, x))[0]
-    assert areas(labels, misleading.logits(network, x))[0] == alone
+    misleading.blend(network, alone, labels)
+    assert areas(labels, misleading.logits(network, alone))[0] == areas(labels, alone)[0]
     assert misleading.network_weight == 0
-    helpful.blend((2 * labels + x[:, 1])[:100], x[:100], labels[:100])  # too few cases to choose by
+    few = slice(100)  # too few cases to choose by
+    helpful.blend((2 * labels + x[:, 1])[few], alone[few], labels[few])
     assert helpful.network_weight == helpful.tree_weight > 0

@@ -155,9 +155,7 @@ def test_one_class_and_no_labels_give_null_figures(tmp_path, preset):
 def test_memory_is_only_a_cache_and_the_order_of_replies_does_not_matter(sites, tmp_path, settings):
     def forgetful(roster, host):
         def handle(requests, states):
-            rebuilt = Host(
-                find_sites(sites), tmp_path / "b", threads=1, scratch=tmp_path / "scratch"
-            )
+            rebuilt = Host(find_sites(sites), tmp_path / "b", threads=1, shared=True)
             results = rebuilt.handle(dict(reversed(requests.items())), states)
             rebuilt.close()
             return results

@@ -7,7 +7,8 @@ from fedgat_app.data import walks
 
 
 def estimates(source, target, r):
-    hops = walks.sketch(walks.who_pays_whom(source, target, len(r)), r, len(r))
+    steps = walks.Steps.among(walks.who_pays_whom(source, target, len(r)), r[:, 0] > 0)
+    hops = walks.sketch(steps, r, len(r))
     next(hops), next(hops)
     with pytest.raises(StopIteration) as finished:
         next(hops)
@@ -57,13 +58,14 @@ def test_random_vectors_tell_a_ring_from_a_chain():
 @pytest.mark.parametrize("accounts", [0, 5_000, 24_576, 70_000, 10**6, 10**7])
 def test_blocks_fit_in_memory_and_scoring_the_same_books_keeps_them(accounts):
     blocks, columns = walks.blocks_for(2048, accounts)
-    assert columns % 64 == 0 and 64 <= blocks * columns <= max(2**26 // max(accounts, 1), 64)
-    assert columns * accounts <= 2**23 or columns == 64
+    assert columns % 8 == 0 and 64 <= blocks * columns <= max(2**26 // max(accounts, 1), 64)
+    assert columns * accounts <= 2**23 or columns == 8
     again = walks.blocks_for(blocks * columns, accounts)
     assert again[0] * again[1] == blocks * columns
 
 
-def test_the_vectors_are_the_same_however_they_are_divided():
+@pytest.mark.parametrize("columns", [8, 24, 64, 96])
+def test_the_vectors_are_the_same_however_they_are_divided(columns):
     seeds = np.arange(1, 5, dtype=np.uint64)
-    halves = [walks.vectors_of(seeds, block, 64)[:, 1:] for block in (0, 1)]
-    assert np.array_equal(np.hstack(halves), walks.vectors_of(seeds, 0, 128)[:, 1:])
+    blocks = [walks.vectors_of(seeds, block, columns)[:, 1:] for block in range(192 // columns)]
+    assert np.array_equal(np.hstack(blocks), walks.vectors_of(seeds, 0, 192)[:, 1:])

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from fedgat_app.comparison.cells import FEDERATED, NETWORK, OWN, POOLED, Cell, Tested
@@ -16,11 +17,12 @@ from fedgat_app.data.metrics import Values, mean_pr_auc
 from fedgat_app.engines.inline import inline_federation
 from fedgat_app.federation.run import run_federation
 from fedgat_app.hashing import scramble, seed_of
-from fedgat_app.models.graph import Index, Matrix
+from fedgat_app.models.graph import Index
 from fedgat_app.site.assessment import assessment_of
-from fedgat_app.site.detector import head_categories, head_columns
+from fedgat_app.site.detector import head_categories, head_columns, head_examples
+from fedgat_app.site.embedded import parts_of
 from fedgat_app.site.head import Head
-from fedgat_app.site.trees import search_trees, tree_logits
+from fedgat_app.site.trees import Examples, search_trees, tree_logits
 from fedgat_app.site.workspace import Workspace
 
 Say = Callable[[str], None]
@@ -85,34 +87,36 @@ def _trees(works: Works, config: Config, threads: int) -> tuple[dict[str, Tested
     train, validation = (pooled_rows(works, split) for split in (TRAIN, VALIDATION))
     found = [
         search_trees(
-            (train[0], train[1][:, label]),
-            (validation[0], validation[1][:, label]),
+            train.of(label),
+            validation.of(label),
             head_categories(next(iter(works.values()))),
             seed=seed_of(config.seed, "trees"),
             threads=threads,
         )
-        for label in range(train[1].shape[1])
+        for label in range(train.labels.shape[1])
     ]
 
     def logits(work: Workspace, split: int) -> Values:
-        x = head_columns(work, split, work.labelled(split))
-        each = [np.zeros(len(x)) if trees is None else tree_logits(trees, x) for trees, _ in found]
-        return np.stack(each, axis=1)
+        rows = work.labelled(split)
+        logits = np.empty((len(rows), len(found)), np.float32)
+        for part in parts_of(len(rows)):
+            x = head_columns(work, split, rows[part])
+            logits[part] = np.stack([tree_logits(trees, x) for trees, _ in found], axis=1)
+        return logits
 
     tested = {n: _tested(work, {s: logits(work, s) for s in HELD}) for n, work in works.items()}
     return tested, [parameters for _, parameters in found]
 
 
-def pooled_rows(works: Works, split: int) -> tuple[Matrix, Matrix]:
-    """The columns and labels of the sites' labelled rows, with a crossing transfer only once."""
-    columns, labels, seen = [], [], np.empty(0, np.uint64)
+def pooled_rows(works: Works, split: int) -> Examples:
+    """The sites' labelled rows, sampled as for their heads, with a crossing transfer only once."""
+    examples, seen = [], np.empty(0, np.uint64)
     for work in works.values():
         rows = work.labelled(split)
         keys = _keys(work, rows)
-        rows, seen = rows[~np.isin(keys, seen)], np.append(seen, keys)
-        columns.append(head_columns(work, split, rows))
-        labels.append(work.labels[rows])
-    return np.concatenate(columns), np.concatenate(labels)
+        rows, seen = rows[~pd.Index(keys).isin(seen)], np.append(seen, keys)
+        examples.append(head_examples(work, split, work.sample_among(rows)))
+    return Examples(*map(np.concatenate, zip(*examples, strict=True)))
 
 
 def _keys(work: Workspace, rows: Index) -> NDArray[np.uint64]:

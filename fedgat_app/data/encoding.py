@@ -19,6 +19,7 @@ LEAST_ROWS = 3  # a rarer category shares one code with those never seen
 LEAST_TO_CUT = 5  # rows in a bin. Cutting an emptier one would close in on one row's value
 BLANK_CODE, RARE_CODE = 0, 1
 BLANK_POSITION = -1.0
+ROWS_AT_ONCE = 2**14  # few enough to turn columns into rows within the cache
 TAILS = (0.005, 0.98, 0.995)  # fraud lives there, so they get knots of their own
 
 
@@ -64,23 +65,32 @@ class Coding:
 
     def encode(self, features: Features) -> Matrix:
         """[rows + 1, columns], the last row blank. A column that the site lacks is blank."""
-        columns = self.blank[:, None].repeat(features.rows + 1, axis=1)
-        for column, name in zip(columns, self.names, strict=True):
-            if name in self.numbers and name in features.numbers:
-                encoded = self._number(features.numbers[name], self.numbers[name])
-                np.copyto(column[:-1], encoded, where=~np.isnan(features.numbers[name]))
-            elif name in self.categories and name in features.categories:
+        matrix = np.tile(self.blank, (features.rows + 1, 1))
+        names = [n for n in self.numbers if n in features.numbers]
+        places = [column for column, name in enumerate(self.numbers) if name in features.numbers]
+        for start in range(0, features.rows if names else 0, ROWS_AT_ONCE):
+            part = slice(start, start + ROWS_AT_ONCE)
+            encoded = np.array([self._number(features.numbers[n][part], n) for n in names])
+            matrix[:-1][part, places] = encoded.T
+        for column, (name, kept) in enumerate(self.categories.items(), len(self.numbers)):
+            if name in features.categories:
                 code_of = np.full(BUCKETS + 1, RARE_CODE)
-                code_of[self.categories[name]] = 2 + np.arange(len(self.categories[name]))
+                code_of[kept] = 2 + np.arange(len(kept))
                 code_of[NO_ONE] = BLANK_CODE
-                column[:-1] = code_of[buckets_of(features.categories[name])]
-        return np.ascontiguousarray(columns.T)
+                matrix[:-1, column] = code_of[buckets_of(features.categories[name])]
+        return matrix
 
-    def _number(self, values: Floats, fitted: list[float]) -> Floats:
+    def _number(self, values: Floats, name: str) -> Matrix:
+        fitted, known = self.numbers[name], ~np.isnan(values)
+        values = values[known].astype(np.float64, copy=False)
+        encoded = np.full(len(known), BLANK_POSITION if self.binned else 0, np.float32)
         if self.binned:  # between knots on a log scale, which spreads out a long last bin
-            return np.interp(np.arcsinh(values), np.arcsinh(fitted), np.arange(len(fitted)))
-        mean, deviation = fitted
-        return ((values - mean) / deviation).clip(-1e6, 1e6)
+            positions = np.arange(len(fitted))
+            encoded[known] = np.interp(np.arcsinh(values), np.arcsinh(fitted), positions)
+        else:
+            mean, deviation = fitted
+            encoded[known] = ((values - mean) / deviation).clip(-1e6, 1e6)
+        return encoded
 
 
 @dataclass(frozen=True)

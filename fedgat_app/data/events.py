@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fedgat_app.data.ledger import NO_ONE
 from fedgat_app.models.graph import Graph, Index, Lists, Matrix, runs
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating]
 INCOMING, LINK, OUTGOING = -1, 0, 1
 LINKS_PER_ROW = 5  # for each link, so that a popular value cannot make a quadratic graph
 

@@ -17,7 +17,7 @@ COMPARED = 4  # how many of a node table's first features are compared with link
 
 def named_features(ledger: Ledger, table: Table, config: Config) -> Features:
     """A table's own columns. Names match across sites whatever their letter case."""
-    numbers = {name.casefold(): values for name, values in table.numbers.items()}
+    numbers: dict[str, Floats] = {name.casefold(): v for name, v in table.numbers.items()}
     if table is ledger.edges and ledger.amount is not None:
         numbers[AMOUNT] = ledger.amount
     if config.time_feature and table.time is not None:

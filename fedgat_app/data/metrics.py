@@ -10,21 +10,27 @@ NO_FIGURES = dict.fromkeys(FIGURES)
 Values = NDArray[np.floating]
 
 
-def ranked_counts(labels: Values, scores: Values) -> tuple[Values, Values, Values]:
+def ranked_counts(
+    labels: Values, scores: Values, counts: Values | None = None
+) -> tuple[Values, Values, Values]:
     """Each distinct score, highest first, and the positives and negatives at or above it.
 
-    scikit-learn has this, but importing it costs a second in every worker.
+    In a sample, `counts` says how many rows each stands for. scikit-learn has all this, but
+    importing it costs a second in every worker.
     """
-    known = ~np.isnan(labels)
-    order = np.argsort(-scores[known], kind="stable")
-    ranked, hits = scores[known][order], np.cumsum(labels[known][order], dtype=np.float64)
+    known = np.flatnonzero(~np.isnan(labels))
+    order = known[np.argsort(-scores[known])]
+    ranked, each = scores[order], 1.0 if counts is None else counts[order]
     last = np.flatnonzero(np.diff(ranked, append=-np.inf))
-    return ranked[last], hits[last], last + 1 - hits[last]
+    hits, misses = (np.cumsum((labels[order] == label) * each)[last] for label in (1, 0))
+    return ranked[last], hits, misses
 
 
-def areas(labels: Values, scores: Values) -> tuple[float | None, float | None]:
+def areas(
+    labels: Values, scores: Values, counts: Values | None = None
+) -> tuple[float | None, float | None]:
     """Average precision and ROC-AUC, which both need a row of each class."""
-    _, hits, misses = ranked_counts(labels, scores)
+    _, hits, misses = ranked_counts(labels, scores, counts)
     if not (len(hits) and hits[-1] and misses[-1]):
         return None, None
     precision = np.sum(np.diff(hits, prepend=0) * hits / (hits + misses)) / hits[-1]
@@ -32,9 +38,9 @@ def areas(labels: Values, scores: Values) -> tuple[float | None, float | None]:
     return float(precision), float(roc)
 
 
-def mean_pr_auc(labels: Values, scores: Values) -> float | None:
+def mean_pr_auc(labels: Values, scores: Values, counts: Values | None = None) -> float | None:
     """Over the columns of [rows, labels]."""
-    return _mean([areas(y, s)[0] for y, s in zip(labels.T, scores.T, strict=True)])
+    return _mean([areas(y, s, counts)[0] for y, s in zip(labels.T, scores.T, strict=True)])
 
 
 def figures(

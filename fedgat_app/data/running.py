@@ -72,9 +72,10 @@ class Timeline:
             found[f"rate of earlier cases{name}"] = cases / np.where(high > low, high - low, np.nan)
             found[f"earlier known labels{name}"] = high - low
 
-        columns = {}
+        columns: dict[str, Floats] = {}
         for name, column in found.items():
-            columns[f"[{name} with the same {key}]"] = full = np.full(len(group), np.nan)
+            full = np.full(len(group), np.nan, np.float32)  # dozens of these are the site's bulk
+            columns[f"[{name} with the same {key}]"] = full
             full[rows] = column
         return columns
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgat_app.data.casting import format_time
 from fedgat_app.data.ledger import NO_ONE, TEST, TRAIN, VALIDATION, Ledger
 from fedgat_app.data.quantiles import Counter, Floats, Tally, narrow
 from fedgat_app.hashing import seed_of, uniform
@@ -35,6 +36,14 @@ class Periods:
     def of(self, time: Floats) -> NDArray[np.int8]:
         """The first period that includes each time. A blank time is in all of them."""
         return (time > self.ends[TRAIN]).astype(np.int8) + (time > self.ends[VALIDATION])
+
+    def described(self, clock: str | None, time_unit: float) -> dict[str, str]:
+        """The split as metrics.json gives it."""
+        if self.ends[0] == self.ends[-1]:
+            return {"kind": self.kind}
+        names = ("train_until", "validate_until", "test_until")
+        dates = (format_time(end, clock, time_unit) for end in self.ends)
+        return {"kind": self.kind, **dict(zip(names, dates, strict=True))}
 
 
 def period_of(*times: Floats | None) -> list[float] | None:

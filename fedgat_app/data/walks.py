@@ -7,6 +7,7 @@ i + j. Every hop needs only the neighbours' last vectors, so it can cross a boun
 """
 
 from collections.abc import Generator
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,18 +19,17 @@ from fedgat_app.models.graph import Index, Matrix
 
 MOST_COUNTERPARTIES = 50  # walks through a busier account would drown all the others
 HUB = 0  # the seed of an account that walks leave out
-WORD = 64  # columns come in multiples of this
+BYTE, WORD = 8, 64  # columns come in whole bytes of hashed words
 MOST_ENTRIES, ENTRIES_AT_ONCE = 2**26, 2**23  # accounts × columns, over the whole federation
 
 
 def blocks_for(size: int, accounts: int) -> tuple[int, int]:
     """How many blocks to sketch, and of how many columns: about `size` in all, if that fits."""
-    accounts = max(accounts, 1)
-    words = min(-(-size // WORD), max(MOST_ENTRIES // accounts // WORD, 1))
+    count = min(-(-size // BYTE), max(MOST_ENTRIES // max(accounts, 1), WORD) // BYTE)
     blocks = 1  # a power of two, so that the usual sizes divide evenly whatever the accounts
-    while 2 * blocks <= words and words * WORD * accounts > blocks * ENTRIES_AT_ONCE:
+    while 2 * blocks <= count and count * BYTE * accounts > blocks * ENTRIES_AT_ONCE:
         blocks *= 2
-    return (blocks, WORD * (words // blocks)) if words else (0, 0)
+    return (blocks, BYTE * (count // blocks)) if count else (0, 0)
 
 
 def who_pays_whom(source: Index, target: Index, count: int) -> sp.csr_array:
@@ -45,32 +45,48 @@ def is_hub(pays: sp.csr_array) -> NDArray[np.bool_]:
 
 def vectors_of(seeds: NDArray[np.uint64], block: int, columns: int) -> Matrix:
     """[accounts, 1 + columns]. The first column is all ones, so that it counts the walks."""
-    count = columns // WORD
-    words = [scramble(seeds, seed_of(block * count + word)) for word in range(count)]
-    bits = np.unpackbits(np.stack(words, axis=1).astype("<u8").view(np.uint8), axis=1)
+    first, skipped = divmod(block * columns, WORD)
+    count = -(-(skipped + columns) // WORD)
+    words = np.stack([scramble(seeds, seed_of(first + word)) for word in range(count)], axis=1)
+    octets = words.astype("<u8").view(np.uint8)[:, skipped // BYTE :][:, : columns // BYTE]
+    bits = np.unpackbits(octets, axis=1)
     vectors = np.ones((len(seeds), 1 + columns), np.float32)
     vectors[:, 1:] -= 2 * bits
     vectors[seeds == HUB] = 0
     return vectors
 
 
+class Steps(NamedTuple):
+    """The steps that a walk may take, which are the same for every block of columns."""
+
+    pays: sp.csr_array
+    paid: sp.csr_array
+    mutual: sp.csr_array
+
+    @classmethod
+    def among(cls, pays: sp.csr_array, alive: NDArray[np.bool_]) -> "Steps":
+        kept = sp.diags_array(alive.astype(np.float32))
+        pays = (kept @ pays.astype(np.float32) @ kept).tocsr()
+        paid = pays.T.tocsr()
+        return cls(paid.T.tocsr(), paid, pays.multiply(paid).tocsr())
+
+
 def sketch(
-    pays: sp.csr_array, r: Matrix, owned: int
+    steps: Steps, r: Matrix, owned: int
 ) -> Generator[tuple[Matrix, Matrix], None, dict[str, Matrix]]:
     """Estimates for the first `owned` accounts.
 
     Yields each hop's vectors, whose remote rows the caller overwrites with their owners'.
     """
-    alive = sp.diags_array(r[:, 0])
-    pays = (alive @ pays.astype(np.float32) @ alive).tocsr()
-    paid = pays.T.tocsr()
-    mutual = pays.multiply(paid).tocsr()
-    returns = mutual.sum(axis=1)[:, None]
+    pays, paid, mutual = steps
+    returns = np.diff(mutual.indptr).astype(np.float32)[:, None]
 
     forward1, backward1 = paid @ r, pays @ r
     yield forward1, backward1
-    straight_back = returns * r
-    forward2, backward2 = paid @ forward1 - straight_back, pays @ backward1 - straight_back
+    forward2, backward2 = paid @ forward1, pays @ backward1
+    returning = np.flatnonzero(returns)
+    for vectors in (forward2, backward2):
+        vectors[returning] -= returns[returning] * r[returning]
     yield forward2, backward2
 
     pays, paid, returns = pays[:owned], paid[:owned], returns[:owned]

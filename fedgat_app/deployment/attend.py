@@ -17,7 +17,8 @@ from fedgat_app.deployment.homes import Bank, Home
 from fedgat_app.deployment.offline import mark_deployed
 from fedgat_app.engines.cores import divide_cores
 from fedgat_app.errors import Refusal
-from fedgat_app.models.machine import reuse_freed_memory, use_threads
+from fedgat_app.memory import reuse_freed_memory
+from fedgat_app.models.machine import use_threads
 from fedgat_app.output import partial_folder, publish
 from fedgat_app.protocol import carrier, checkpoints, stored
 from fedgat_app.protocol.messages import SITE_ERROR, Reply

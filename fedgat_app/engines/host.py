@@ -7,14 +7,21 @@ from pathlib import Path
 
 from fedgat_app.engines.cores import divide_cores
 from fedgat_app.errors import FedGATError, SiteFailed
-from fedgat_app.models.machine import reuse_freed_memory, use_threads
+from fedgat_app.federation.folder import SCRATCH
+from fedgat_app.memory import reuse_freed_memory
+from fedgat_app.models.machine import use_threads
 from fedgat_app.site.site import ERROR_FILE, Site, State
 from fedgat_app.site.store import Store
 from fedgat_app.site.workspace import Workspace
 
+ROOM = 2**30  # bytes of prepared data that stay in memory between requests, over all the sites
+
 
 class Host:
-    """The sites' models go to `run`, or come from it. With `out`, nothing is written to `run`."""
+    """The sites' models go to `run`, or come from it. With `out`, nothing is written to `run`.
+
+    It is `shared` where other processes answer for the same sites.
+    """
 
     def __init__(
         self,
@@ -22,7 +29,7 @@ class Host:
         run: Path,
         *,
         threads: int = 0,
-        scratch: Path | None = None,
+        shared: bool = False,
         out: Path | None = None,
     ) -> None:
         reuse_freed_memory()
@@ -30,7 +37,7 @@ class Host:
         self._pool = ThreadPoolExecutor(workers)
         self.sites = {}
         for name, folder in folders.items():
-            store = Store(scratch and scratch / name)
+            store = Store((out or run) / SCRATCH / name, ROOM / len(folders), shared)
             work = Workspace(folder, run / "sites" / name, out or run, store, self._threads)
             self.sites[name] = Site(work, (out or run) / "sites" / name)
 

@@ -13,7 +13,7 @@ from fedgat_app.config import Config
 from fedgat_app.data.spec import find_sites
 from fedgat_app.engines.host import Host, causes_shown
 from fedgat_app.errors import FedGATError
-from fedgat_app.federation.folder import SCRATCH, run_folder
+from fedgat_app.federation.folder import run_folder
 from fedgat_app.federation.roster import Roster
 from fedgat_app.federation.run import run_federation
 from fedgat_app.protocol import carrier
@@ -74,4 +74,4 @@ def _host_of(context: Context) -> Host:
 
 @lru_cache(maxsize=1)  # Ray moves nodes between actors, so an actor is ready for any site
 def _host(sites: str, run: str, threads: int) -> Host:
-    return Host(find_sites(Path(sites)), Path(run), threads=threads, scratch=Path(run) / SCRATCH)
+    return Host(find_sites(Path(sites)), Path(run), threads=threads, shared=True)

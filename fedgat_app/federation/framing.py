@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from fedgat_app import __version__
 from fedgat_app.config import Config
-from fedgat_app.data.casting import format_time, parse_time
+from fedgat_app.data.casting import parse_time
 from fedgat_app.data.policy import Policy
 from fedgat_app.data.splits import Periods, find_cuts
 from fedgat_app.data.walks import blocks_for
@@ -138,12 +138,3 @@ def _cuts_by_hand(config: Config, sites: Described) -> list[float]:
     if not cuts[0] < cuts[1]:
         raise FedGATError("validate-until must be later than train-until.")
     return cuts
-
-
-def describe_split(periods: Periods, site: Description) -> dict[str, str]:
-    """The split as metrics.json gives it."""
-    if periods.ends[0] == periods.ends[-1]:
-        return {"kind": periods.kind}
-    names = ("train_until", "validate_until", "test_until")
-    dates = (format_time(end, site.clock, site.time_unit) for end in periods.ends)
-    return {"kind": periods.kind, **dict(zip(names, dates, strict=True))}

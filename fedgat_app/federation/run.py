@@ -14,7 +14,7 @@ from fedgat_app.data.ledger import TEST, TRAIN, VALIDATION
 from fedgat_app.data.metrics import NO_FIGURES
 from fedgat_app.errors import FedGATError
 from fedgat_app.federation.earlier import EarlierRun, Resumable
-from fedgat_app.federation.framing import describe_split, frames_for
+from fedgat_app.federation.framing import frames_for
 from fedgat_app.federation.preparation import agree_and_sketch, fit_encoding
 from fedgat_app.federation.roster import Roster
 from fedgat_app.federation.similarity import similarity_matrix
@@ -78,7 +78,10 @@ def run_federation(roster: Roster, config: Config, out: Path, say: Say) -> dict[
     if absent := [name for name in sites if name not in strategy.reports]:
         say(f"{', '.join(absent)} missed the end. To get the model, run again: from=RUN rounds=0.")
 
-    splits = {name: describe_split(frames[name].periods, site) for name, site in sites.items()}
+    splits = {
+        name: frames[name].periods.described(site.clock, site.time_unit)
+        for name, site in sites.items()
+    }
     topologies, literal = [site.topology for site in sites.values()], config.similarity == "literal"
     metrics = {
         "version": __version__,

@@ -1,7 +1,4 @@
-"""Which device and number type to compute with, and how the process gets its memory."""
-
-import ctypes
-import platform
+"""Which device and number type to compute with, and on how many threads."""
 
 import torch
 
@@ -9,8 +6,6 @@ from fedgat_app.config import Config
 from fedgat_app.errors import Refusal
 from fedgat_app.models.batch import Placement
 from fedgat_app.models.network import Network
-
-M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 
 
 def pick_device(config: Config) -> torch.device:
@@ -36,12 +31,3 @@ def use_threads(threads: int) -> None:
     """For the calling thread. Unused weights decay into denormals, which many CPUs crawl on."""
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
-
-
-def reuse_freed_memory() -> None:
-    """Have glibc keep large freed blocks. Mapping each tensor afresh takes 40% of an epoch."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_MAX, 0)
-        libc.mallopt(M_TRIM_THRESHOLD, 2**30)
-        libc.mallopt(M_ARENA_MAX, 1)  # other threads' arenas map any block over 64 MB

@@ -18,6 +18,8 @@ from fedgat_app.models.graph import EVENT_COLUMNS
 from fedgat_app.models.linear import Linear
 from fedgat_app.models.shape import Shape
 
+Replace = Callable[[int, Tensor], Tensor]  # (stage, its rows) → the rows to go on with
+
 
 class Network(nn.Module):
     """Subclasses set `reach`, write `layer`, and end `__init__` with `add_read_out`."""
@@ -59,12 +61,12 @@ class Network(nn.Module):
         x = self.node_columns(batch.x, batch.placement.dtype)
         return x if self.embed is None else self.embed(x).relu_()
 
-    def read_out(self, last: Tensor, batch: Batch, dropout: Dropout) -> Tensor:
+    def read_out(self, last: Tensor, ends: Tensor, row_x: Tensor, dropout: Dropout) -> Tensor:
         """Logits, [scored rows, labels]."""
         drop = dropout.at(len(self.stages))
-        parts = [last.index_select(0, end) for end in batch.ends]
+        parts = [last.index_select(0, end) for end in ends]
         if self.skip is not None:
-            matrices = batch.row_x.split([layout.columns for layout in self.shape.rows], dim=1)
+            matrices = row_x.split([layout.columns for layout in self.shape.rows], dim=1)
             row = [read(x, last.dtype) for read, x in zip(self.row_columns, matrices, strict=True)]
             parts.append(drop(self.skip(torch.cat(row, dim=1)).relu_()))
         joined = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
@@ -74,16 +76,16 @@ class Network(nn.Module):
         """[events, event_width]."""
         return torch.cat([events.x, self.edge_columns(events.edge_x, events.x.dtype)], dim=1)
 
-    def forward(
-        self,
-        batch: Batch,
-        dropout: Dropout | None = None,
-        replace: Callable[[int, Tensor], Tensor] | None = None,
-    ) -> Tensor:
-        """All stages, then the read-out. `replace` may alter each stage's rows."""
-        dropout = dropout or Dropout()
+    def last_stage(self, batch: Batch, dropout: Dropout, replace: Replace | None) -> Tensor:
         states: list[Tensor] = []
         for stage in self.stages:
             state = self.stage(states, batch, dropout)
             states.append(replace(stage, state) if replace else state)
-        return self.read_out(states[-1], batch, dropout)
+        return states[-1]
+
+    def forward(
+        self, batch: Batch, dropout: Dropout | None = None, replace: Replace | None = None
+    ) -> Tensor:
+        dropout = dropout or Dropout()
+        last = self.last_stage(batch, dropout, replace)
+        return self.read_out(last, batch.ends, batch.row_x, dropout)

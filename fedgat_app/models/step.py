@@ -1,14 +1,13 @@
 """The gradient of the loss over one batch."""
 
 import threading
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from fedgat_app.models.batch import Batch
 from fedgat_app.models.dropout import Dropout
-from fedgat_app.models.network import Network
+from fedgat_app.models.network import Network, Replace
 from fedgat_app.models.optimiser import summed_loss
 
 _RECORDING = threading.Lock()  # CUDA records one graph at a time, and sites share a process
@@ -26,7 +25,7 @@ class GradientStep:
         self._calls = 0
         self._recorded: tuple[torch.cuda.CUDAGraph, torch.Generator] | None = None
 
-    def __call__(self, seed: int, replace: Callable[[int, Tensor], Tensor] | None = None) -> None:
+    def __call__(self, seed: int, replace: Replace | None = None) -> None:
         self._calls += 1
         rate, generator = self.network.config.dropout, None
         if self.labels.is_cuda and self.network.allows_recording and replace is None:

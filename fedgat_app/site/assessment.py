@@ -11,29 +11,18 @@ import xgboost
 from numpy.typing import NDArray
 
 from fedgat_app import __version__
-from fedgat_app.data.casting import format_time
 from fedgat_app.data.ledger import SPLITS, TEST, VALIDATION
 from fedgat_app.data.metrics import Values, areas, figures, mean_pr_auc
 from fedgat_app.models.graph import Matrix
 from fedgat_app.protocol import stored
 from fedgat_app.report.curves import calibration, pr_curve
 from fedgat_app.report.run_page import write_run_page
-from fedgat_app.site.detector import Detector
-from fedgat_app.site.trees import tree_logits
+from fedgat_app.site.detector import Detector, Opinions
 from fedgat_app.site.workspace import Workspace
 
 SURE = 3.0  # standard deviations of ROC-AUC above one half, for it to be no accident
 FAIR_ROC_AUC = 0.75  # with too few cases to be sure of even this, nothing is said of the labels
 SMALL_SHARE, SMALL_GAIN = 0.25, 0.02  # of the blend, and in PR-AUC
-
-
-@dataclass(frozen=True)
-class Held:
-    """The labelled rows of one held-out split."""
-
-    labels: Matrix
-    columns: Matrix  # what the trees read
-    network: Matrix  # logits
 
 
 @dataclass(frozen=True)
@@ -51,29 +40,25 @@ class Assessment:
     scores: dict[int, Scores]  # by split
 
 
-def assess(detector: Detector, held: dict[int, Held]) -> dict[str, Any]:
+def assess(detector: Detector, held: dict[int, Opinions]) -> dict[str, Any]:
     """Write the site's own metrics.json and report.html, and return its entry in them."""
     work, heads = detector.learner.work, detector.heads
     report: dict[str, Any] = {}
-    scores = {}
-    for split, rows in held.items():
-        logits = detector.blended(rows.network, rows.columns)
-        scores[split] = Scores(rows.network, logits, detector.alerts(logits))
+    scores, labels = {}, {split: work.labels[work.labelled(split)] for split in held}
+    for split, opinions in held.items():
+        logits = detector.blended(opinions)
+        scores[split] = Scores(opinions.network, logits, detector.alerts(logits))
         report[SPLITS[split]] = measured = figures(
-            rows.labels, logits, scores[split].alerts, work.frame.labels
+            labels[split], logits, scores[split].alerts, work.frame.labels
         )
-        measured["network_pr_auc"] = mean_pr_auc(rows.labels, rows.network)
+        measured["network_pr_auc"] = mean_pr_auc(labels[split], opinions.network)
         if any(head.trees is not None for head in heads):
-            trees = [
-                np.zeros(len(logits)) if h.trees is None else tree_logits(h.trees, rows.columns)
-                for h in heads
-            ]
-            measured["trees_pr_auc"] = mean_pr_auc(rows.labels, np.stack(trees, axis=1))
+            measured["trees_pr_auc"] = mean_pr_auc(labels[split], opinions.trees)
     shares = [head.network_weight / (head.network_weight + head.tree_weight) for head in heads]
     report["network_share"] = float(np.mean(shares))
-    report["noisy_labels"] = looks_like_noise(held[VALIDATION].labels, scores[VALIDATION].logits)
+    report["noisy_labels"] = looks_like_noise(labels[VALIDATION], scores[VALIDATION].logits)
     report["notes"] = notes_on(report)
-    tested = held[TEST].labels, scores[TEST].logits
+    tested = labels[TEST], scores[TEST].logits
     report["curves"] = {"pr": pr_curve(*tested), "calibration": calibration(*tested)}
     report["versions"] = _versions()
     _write_own_results(work, report)
@@ -138,10 +123,7 @@ def _versions() -> dict[str, str]:
 def _write_own_results(work: Workspace, report: dict[str, Any]) -> None:
     """In the form of the coordinator's, with this site alone."""
     ledger, periods = work.ledger, work.frame.periods
-    split = {"kind": periods.kind}
-    if periods.ends[0] != periods.ends[-1]:
-        dates = (format_time(end, ledger.clock, ledger.time_unit) for end in periods.ends)
-        split |= zip(("train_until", "validate_until", "test_until"), dates, strict=True)
+    split = periods.described(ledger.clock, ledger.time_unit)
     metrics = {
         "version": __version__,
         "config": work.config.settings(),

@@ -1,6 +1,7 @@
 """A site's finished detector: the federation's network, then the site's own heads."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,14 +9,14 @@ from numpy.typing import NDArray
 from fedgat_app.data.encoding import Coding
 from fedgat_app.data.ledger import TEST
 from fedgat_app.data.metrics import Values
+from fedgat_app.data.sampling import Sample
 from fedgat_app.models.graph import Index, Matrix
-from fedgat_app.site.embedded import Embedded
+from fedgat_app.site.embedded import parts_of
 from fedgat_app.site.head import Head
 from fedgat_app.site.learner import Learner
 from fedgat_app.site.lockstep import Stale
+from fedgat_app.site.trees import Examples, tree_logits
 from fedgat_app.site.workspace import Workspace
-
-ROWS_AT_ONCE = 2**16
 
 
 def head_columns(work: Workspace, period: int, rows: Index) -> Matrix:
@@ -36,28 +37,42 @@ def head_categories(work: Workspace) -> list[bool]:
     return [name in coding.categories for coding in head_codings(work) for name in coding.names]
 
 
+def head_examples(work: Workspace, period: int, sample: Sample) -> Examples:
+    return Examples(
+        head_columns(work, period, sample.rows), work.labels[sample.rows], sample.counts
+    )
+
+
+class Opinions(NamedTuple):
+    """The logits that the heads blend. Each is [rows, labels]."""
+
+    network: Matrix
+    trees: Matrix
+
+
 @dataclass
 class Detector:
     learner: Learner
     heads: list[Head]
 
-    def blended(self, network: Matrix, columns: Matrix) -> Values:
+    def opinions(self, period: int, rows: Index, stale: Stale | None) -> Opinions:
+        work, trees = self.learner.work, np.zeros((len(rows), len(self.heads)), np.float32)
+        if any(head.trees is not None for head in self.heads):
+            for part in parts_of(len(rows)):
+                trees[part] = self.tree_logits(head_columns(work, period, rows[part]))
+        return Opinions(self.learner.logits(period, rows, stale), trees)
+
+    def tree_logits(self, columns: Matrix) -> Matrix:
+        return np.stack([tree_logits(head.trees, columns) for head in self.heads], axis=1)
+
+    def blended(self, opinions: Opinions) -> Values:
         """The final logits, [rows, labels]."""
-        pairs = zip(self.heads, network.T, strict=True)
-        return np.stack([head.logits(logits, columns) for head, logits in pairs], axis=1)
+        each = zip(self.heads, opinions.network.T, opinions.trees.T, strict=True)
+        return np.stack([head.logits(network, trees) for head, network, trees in each], axis=1)
 
     def logits(self, rows: Index, stale: Stale | None) -> Values:
         """The final logits of these rows, on the site's whole graph."""
-        work, logits = self.learner.work, np.empty((len(rows), len(self.heads)))
-        if not len(rows):
-            return logits
-        embedded = Embedded(self.learner, work.graph(TEST), work.ends(rows), stale)
-        own = sum(len(coding.names) for coding in work.encoding.scored(work.ledger.labelled))
-        for first in range(0, len(rows), ROWS_AT_ONCE):
-            part = slice(first, first + ROWS_AT_ONCE)
-            columns = head_columns(work, TEST, rows[part])
-            logits[part] = self.blended(embedded.logits(columns[:, :own], first), columns)
-        return logits
+        return self.blended(self.opinions(TEST, rows, stale))
 
     def alerts(self, logits: Values) -> NDArray[np.bool_]:
         return logits >= np.array([head.threshold for head in self.heads])

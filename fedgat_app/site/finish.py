@@ -4,8 +4,8 @@ from fedgat_app.data.ledger import TEST, TRAIN, VALIDATION
 from fedgat_app.hashing import seed_of
 from fedgat_app.protocol.checkpoints import Checkpoints
 from fedgat_app.protocol.messages import Finish
-from fedgat_app.site.assessment import Held, assess
-from fedgat_app.site.detector import Detector, head_categories, head_columns
+from fedgat_app.site.assessment import assess
+from fedgat_app.site.detector import Detector, head_categories, head_examples
 from fedgat_app.site.head import Head
 from fedgat_app.site.job import Exchanging, Kept, Outcome
 from fedgat_app.site.learner import Learner
@@ -20,26 +20,32 @@ def finish(work: Workspace, job: Finish, kept: Kept) -> Exchanging[Outcome]:
         kept = Checkpoints(work.home).latest() or kept
     learner = Learner.of(work, kept["best"]["weights"] if "best" in kept else job.weights)
     work.store.forget("batch-")
-    rows = [work.labelled(split) for split in (TRAIN, VALIDATION, TEST)]
-    labels = [work.labels[part] for part in rows]
-    columns = [head_columns(work, split, part) for split, part in enumerate(rows)]
-    network = {}
+    detector = Detector(learner, [Head() for _ in work.frame.labels])
+    if config.trees:
+        _grow_trees(work, detector.heads)
+    held = {}
     for split in (VALIDATION, TEST):
         stale = yield from learner.refresh(split)
-        network[split] = learner.logits(split, rows[split], stale)
+        held[split] = detector.opinions(split, work.labelled(split), stale)
 
-    detector = Detector(learner, [Head() for _ in work.frame.labels])
+    known = work.labels[work.labelled(VALIDATION)]
     for label, head in enumerate(detector.heads):
-        train, validation = ((columns[s], labels[s][:, label]) for s in (TRAIN, VALIDATION))
-        logits = network[VALIDATION][:, label]
+        network, trees, labels = (each[:, label] for each in (*held[VALIDATION], known))
         if config.trees:
-            seed = seed_of(config.seed, "trees")
-            head.trees, _ = search_trees(
-                train, validation, head_categories(work), seed=seed, threads=work.threads
-            )
-            head.blend(logits, *validation)
-        head.choose_threshold(head.logits(logits, validation[0]), validation[1], config.max_fpr)
+            head.blend(network, trees, labels)
+        head.choose_threshold(head.logits(network, trees), labels, config.max_fpr)
     save_detector(work, detector)
-    held = {split: Held(labels[split], columns[split], network[split]) for split in network}
     report = assess(detector, held)
     return Outcome(clear=report if work.spec.policy.share_metrics else None)
+
+
+def _grow_trees(work: Workspace, heads: list[Head]) -> None:
+    train, validation = (head_examples(work, s, work.sample(s)) for s in (TRAIN, VALIDATION))
+    for label, head in enumerate(heads):
+        head.trees, _ = search_trees(
+            train.of(label),
+            validation.of(label),
+            head_categories(work),
+            seed=seed_of(work.config.seed, "trees"),
+            threads=work.threads,
+        )

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from fedgat_app.data.metrics import Values, areas, ranked_counts
 from fedgat_app.models.graph import Matrix
-from fedgat_app.site.trees import has_both_classes, tree_logits
+from fedgat_app.site.trees import has_both_classes
 
 ENOUGH_CASES = 30  # fewer cannot tell which part is better, so the blend stays even
 PRIOR = 4.0  # pulls the weights towards their plain values
@@ -29,24 +29,21 @@ class Head:
     bias: float = 0.0
     threshold: float = 0.0  # a logit
 
-    def logits(self, network: Values, columns: Matrix) -> Values:
-        logits = self.network_weight * network.astype(np.float64) + self.bias
-        if self.trees is not None:
-            logits += self.tree_weight * tree_logits(self.trees, columns).astype(np.float64)
-        return logits
+    def logits(self, network: Values, trees: Values) -> Values:
+        network, trees = network.astype(np.float64), trees.astype(np.float64)
+        return self.network_weight * network + self.bias + self.tree_weight * trees
 
-    def blend(self, network: Values, columns: Matrix, labels: Matrix) -> None:
+    def blend(self, network: Values, trees: Values, labels: Matrix) -> None:
         """Blend and calibrate. If the trees alone rank the rows better, they stand alone."""
         if self.trees is None:
             self.network_weight, self.bias = _regress([network], labels)
             return
-        trees = tree_logits(self.trees, columns)
         if min(np.sum(labels == 0), np.sum(labels == 1)) < ENOUGH_CASES:
             weight, self.bias = _regress([(network + trees) / 2], labels)
             self.network_weight = self.tree_weight = weight / 2
             return
         self.network_weight, self.tree_weight, self.bias = _regress([network, trees], labels)
-        blended, alone = (areas(labels, s)[0] for s in (self.logits(network, columns), trees))
+        blended, alone = (areas(labels, s)[0] for s in (self.logits(network, trees), trees))
         if blended is not None and alone is not None and alone > blended:
             self.network_weight, self.tree_weight, self.bias = 0.0, *_regress([trees], labels)
 

@@ -7,20 +7,20 @@ import torch
 from torch import Tensor
 
 from fedgat_app.data.ledger import TRAIN
+from fedgat_app.data.metrics import Values
 from fedgat_app.hashing import seed_of
 from fedgat_app.models.batch import Batch, Placement, receptive_field
 from fedgat_app.models.build import build_network, flatten
 from fedgat_app.models.dropout import Dropout
 from fedgat_app.models.graph import Graph, Index, Matrix
 from fedgat_app.models.machine import pick_device, training_placement
-from fedgat_app.models.optimiser import summed_loss
 from fedgat_app.models.step import GradientStep
 from fedgat_app.protocol.messages import Weights
+from fedgat_app.site.embedded import logits_of
 from fedgat_app.site.job import Exchanging
 from fedgat_app.site.lockstep import Lockstep, Stale
 from fedgat_app.site.workspace import Workspace
 
-ROWS_AT_ONCE = 4096  # in evaluation
 KEEP_BATCHES_UP_TO = 2**15  # rows: preparing them again each round would cost a third more
 NO_ROWS = np.empty(0, np.int64)
 
@@ -61,35 +61,26 @@ class Learner:
 
     def logits(self, period: int, rows: Index, stale: Stale | None, keep: str = "") -> Matrix:
         """[rows, labels]. `keep` names rows that will be scored again."""
-        parts = [np.empty((0, self.network.shape.labels), np.float32)]
-        for start in range(0, len(rows), ROWS_AT_ONCE):
-            build = partial(self._batch, period, rows[start:][:ROWS_AT_ONCE], self.exact, None)
+        work, graph = self.work, self.work.graph(period)
+
+        def batch_of(nodes: Index) -> Batch:
+            build = partial(self.accounts, period, graph, nodes)
             kept = keep and len(rows) <= KEEP_BATCHES_UP_TO
-            batch = self.work.store.cached(f"batch-{keep}-{start}", build) if kept else build()
-            parts.append(self.evaluate(batch, stale))
-        return np.concatenate(parts)
+            return work.store.cached(f"batch-{keep}-{nodes[0]}", build) if kept else build()
 
-    def evaluate(self, batch: Batch, stale: Stale | None) -> Matrix:
-        with torch.no_grad():
-            return (
-                self.network(batch, None, partial(stale.replace, batch) if stale else None)
-                .cpu()
-                .numpy()
-            )
-
-    def loss(self, logits: Tensor, rows: Index) -> Tensor:
-        """Summed over the rows, each by its weight."""
-        labels, weights = self._targets(rows, 1)
-        return summed_loss(logits, labels.to(logits), weights.to(logits), self.config)
-
-    def _targets(self, rows: Index, divisor: float) -> tuple[Tensor, Tensor]:
-        labels, weights = np.nan_to_num(self.work.labels[rows]), self.work.label_weights(rows)
-        return self.exact.values(labels), self.exact.values(weights / divisor)
+        return logits_of(
+            self.network,
+            self.exact,
+            work.ends(rows),
+            batch_of=batch_of,
+            row_x_of=lambda part: self._row_x(period, rows[part]),
+            stale=stale,
+        )
 
     def compute_gradient(
-        self, rows: Index, divisor: float, seed: int, stale: Stale | None
+        self, rows: Index, weights: Values, seed: int, stale: Stale | None
     ) -> Exchanging[None]:
-        """Leave the gradient of the loss over these training rows in `self.gradient`."""
+        """Leave in `self.gradient` that of the loss over these rows, with each label's weight."""
         config = self.config
         fresh = self.exchanges and config.exchange != "stale"
         self.gradient.zero_()
@@ -98,31 +89,41 @@ class Learner:
 
         def build() -> GradientStep:
             batch = self._batch(TRAIN, rows, self.training, seed, fresh)
-            return GradientStep(self.network, batch, *self._targets(rows, divisor))
+            labels = self.exact.values(self.work.labels[rows]).nan_to_num_()
+            return GradientStep(self.network, batch, labels, self.exact.values(weights))
 
         same_every_step = not (config.batch_size or config.neighbours)
         step = self.work.store.cached("batch-full", build) if same_every_step else build()
         batch, dropout = step.batch, Dropout(config.dropout, seed)
         if not fresh:
-            step(seed, partial(stale.replace, batch) if stale else None)
+            step(seed, stale.of(batch) if stale else None)
             return
         lockstep = Lockstep(self.network, batch, self.work.border(TRAIN))
         yield from lockstep.forward(dropout, train=True)
-        logits = self.network.read_out(lockstep.states[-1], batch, dropout)
+        logits = self.network.read_out(lockstep.states[-1], batch.ends, batch.row_x, dropout)
         step.loss(logits).backward()
         yield from lockstep.backward(adjoints=config.exchange == "full")
 
-    def _batch(
-        self, period: int, rows: Index, placement: Placement, seed: int | None, border: bool = False
-    ) -> Batch:
-        work = self.work
-        also = work.border(period).nodes if border else None
-        row_x = (
-            work.row_x(period, rows) if self.network.skip else np.empty((len(rows), 0), np.float32)
-        )
-        return self.field(period, work.graph(period), work.ends(rows), row_x, placement, seed, also)
+    def accounts(self, period: int, graph: Graph, nodes: Index) -> Batch:
+        """What the last stage of these nodes needs, for evaluation."""
+        no_columns = np.empty((len(nodes), 0), np.float32)
+        return self._field(period, graph, nodes[None], no_columns, self.exact)
 
-    def field(
+    def _row_x(self, period: int, rows: Index) -> Matrix:
+        if self.network.skip is None:
+            return np.empty((len(rows), 0), np.float32)
+        return self.work.row_x(period, rows)
+
+    def _batch(
+        self, period: int, rows: Index, placement: Placement, seed: int | None, border: bool
+    ) -> Batch:
+        work, row_x = self.work, self._row_x(period, rows)
+        also = work.border(period).nodes if border else None
+        return self._field(
+            period, work.graph(period), work.ends(rows), row_x, placement, seed, also
+        )
+
+    def _field(
         self,
         period: int,
         graph: Graph,

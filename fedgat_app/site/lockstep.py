@@ -13,7 +13,7 @@ from torch import Tensor
 from fedgat_app.models.batch import Batch
 from fedgat_app.models.dropout import Dropout
 from fedgat_app.models.graph import Index
-from fedgat_app.models.network import Network
+from fedgat_app.models.network import Network, Replace
 from fedgat_app.site.boundary import Border
 from fedgat_app.site.job import Exchanging, Mail
 
@@ -80,10 +80,13 @@ class Stale:
         self.slot[border.imported] = np.arange(len(border.imported))
         self.is_given = self.slot >= 0
 
-    def replace(self, batch: Batch, stage: int, state: Tensor) -> Tensor:
-        if stage >= len(self.given):
-            return state
-        slots = self.slot[batch.nodes[: len(state)]]
-        rows = np.flatnonzero(slots >= 0)
-        values = torch.from_numpy(self.given[stage][slots[rows]]).to(state)
-        return state.index_copy(0, batch.placement.index(rows), values)
+    def of(self, batch: Batch) -> Replace:
+        def replace(stage: int, state: Tensor) -> Tensor:
+            if stage >= len(self.given):
+                return state
+            slots = self.slot[batch.nodes[: len(state)]]
+            rows = np.flatnonzero(slots >= 0)
+            values = torch.from_numpy(self.given[stage][slots[rows]]).to(state)
+            return state.index_copy(0, batch.placement.index(rows), values)
+
+        return replace

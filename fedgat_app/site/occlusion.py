@@ -6,6 +6,7 @@ called, so this holds for any model and head.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +16,8 @@ from fedgat_app.data.ledger import NO_ONE, TEST
 from fedgat_app.data.metrics import Values
 from fedgat_app.data.splits import scored_rows
 from fedgat_app.models.graph import Graph, Index, Lists, Matrix, runs, starts_of
-from fedgat_app.site.detector import Detector, head_categories, head_codings, head_columns
-from fedgat_app.site.embedded import Embedded
+from fedgat_app.site.detector import Detector, Opinions, head_categories, head_codings, head_columns
+from fedgat_app.site.embedded import logits_of
 from fedgat_app.site.lockstep import Stale
 
 MOST_EVENTS = 200  # a copy of a busier account has only its latest ones
@@ -74,8 +75,15 @@ class Occlusion:
             count += len(x[-1])
         graph = _with_copies(self.graph, *map(np.concatenate, (originals, x, without)))
         stale = self.stale and Stale(work.border(TEST), self.stale.given, len(graph.x))
-        network = Embedded(learner, graph, ends, stale).logits(columns[:, : self.starts[2]])
-        return self.detector.blended(network, columns)
+        network = logits_of(
+            learner.network,
+            learner.exact,
+            ends,
+            batch_of=lambda nodes: learner.accounts(TEST, graph, nodes),
+            row_x_of=lambda part: columns[part, : self.starts[2]],
+            stale=stale,
+        )
+        return self.detector.blended(Opinions(network, self.detector.tree_logits(columns)))
 
     def _take_out(self, nodes: Index, without: Index, x: Matrix) -> None:
         """Derive these accounts' columns again, from the transfers that remain."""
@@ -137,16 +145,38 @@ def _with_copies(graph: Graph, nodes: Index, x: Matrix, without: Index) -> Graph
         entries = (lists.start[nodes + 1] - lengths)[copy] + place
         kept = (lists.other[entries, None] != without[copy]).all(axis=1)
         copies = Lists.of(copy[kept], lists.other[entries[kept]], len(nodes))
-        start = np.concatenate([lists.start, lists.start[-1] + copies.start[1:]])
-        return Lists(start, np.concatenate([lists.other, copies.other])), entries[kept]
+        start = _joined(lists.start, lists.start[-1] + copies.start[1:])
+        return Lists(start, _joined(lists.other, copies.other)), entries[kept]
 
     events, entries = extended(graph.events)
     return Graph(
-        np.concatenate([graph.x, x]),
-        np.concatenate([graph.keys, graph.keys[nodes]]),
+        _joined(graph.x, x),
+        _joined(graph.keys, graph.keys[nodes]),
         extended(graph.neighbours)[0],
         events,
-        np.concatenate([graph.event_x, graph.event_x[entries]]),
-        np.concatenate([graph.event_edge, graph.event_edge[entries]]),
+        _joined(graph.event_x, graph.event_x[entries]),
+        _joined(graph.event_edge, graph.event_edge[entries]),
         graph.edge_x,
     )
+
+
+@dataclass(frozen=True)
+class _Joined:
+    """Two arrays end to end, for picking rows. A copy would cost more than the trials."""
+
+    first: NDArray[Any]
+    second: NDArray[Any]
+
+    def __len__(self) -> int:
+        return len(self.first) + len(self.second)
+
+    def take(self, rows: Index, axis: int = 0) -> NDArray[Any]:
+        found, later = self.first.take(rows, axis, mode="clip"), rows >= len(self.first)
+        found[later] = self.second[rows[later] - len(self.first)]
+        return found
+
+    __getitem__ = take
+
+
+def _joined(first: NDArray[Any], second: NDArray[Any]) -> Any:
+    return _Joined(first, second) if len(first) else second

@@ -80,6 +80,7 @@ class Site:
             log_failure(self.logs, error)
         state["gate"] = pack(gate.memory if gate else memory)
         egress.record(self.logs, kind or "Request", reply, sent)
+        self.work.store.make_room()
         return sent, state
 
     def _reply(self, request: m.Request, gate: Gate, state: State) -> m.Reply:

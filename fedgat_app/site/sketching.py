@@ -1,4 +1,4 @@
-"""Walk sketches across the boundary: three exchanges for each block of columns."""
+"""Walk sketches across the boundary: an exchange of seeds, then two for each block of columns."""
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -14,25 +14,30 @@ from fedgat_app.site.workspace import Workspace
 
 def sketch(work: Workspace, job: Sketch, kept: Kept) -> Exchanging[Outcome]:
     ledger, border = work.ledger, work.border(job.period)
-    exists = work.transfers(job.period)
-    pays = walks.who_pays_whom(ledger.source[exists], ledger.target[exists], len(ledger.nodes))
 
     def swap(*arrays: NDArray[np.generic]) -> Exchanging[None]:
         if border.exports:
             mail = yield {
-                site: [_narrowed(array[nodes]) for array in arrays]
+                site: [_narrowed(array.take(nodes, axis=0)) for array in arrays]
                 for site, nodes in border.exports.items()
             }
             for site, nodes in border.imports.items():
                 for array, received in zip(arrays, mail[site], strict=True):
                     array[nodes] = received
 
-    seeds = work.store.cached("raw-seeds", lambda: account_seeds(work)).copy()
-    seeds[walks.is_hub(pays)] = walks.HUB
-    yield from swap(seeds)
-    hops = walks.sketch(
-        pays, walks.vectors_of(seeds, job.block, work.frame.sketch_block), ledger.owned
-    )
+    if job.block == 0:
+        exists = work.transfers(job.period)
+        pays = walks.who_pays_whom(ledger.source[exists], ledger.target[exists], len(ledger.nodes))
+        seeds = account_seeds(work)
+        seeds[walks.is_hub(pays)] = walks.HUB
+        yield from swap(seeds)
+        work.store.put(
+            f"raw-walks-{job.period}", (seeds, walks.Steps.among(pays, seeds != walks.HUB))
+        )
+    steps: walks.Steps
+    seeds, steps = work.store.get(f"raw-walks-{job.period}")
+    r = walks.vectors_of(seeds, job.block, work.frame.sketch_block)
+    hops = walks.sketch(steps, r, ledger.owned)
     while True:
         try:
             vectors = next(hops)

@@ -5,10 +5,12 @@ from numpy.typing import NDArray
 
 from fedgat_app import __version__
 from fedgat_app.data.encoding import BUCKETS, Features, buckets_of
-from fedgat_app.data.ledger import NO_ONE, TRAIN, VALIDATION, Ledger
+from fedgat_app.data.ledger import NO_ONE, TRAIN, VALIDATION, Ledger, Table
 from fedgat_app.data.quantiles import Floats, Tally
 from fedgat_app.data.splits import find_cuts, held_twice, leaves_transfers, period_of, time_counter
 from fedgat_app.data.topology import topology_of
+from fedgat_app.hashing import seed_of, uniform
+from fedgat_app.models.graph import Index
 from fedgat_app.models.machine import pick_device
 from fedgat_app.plugins import check_inside_app
 from fedgat_app.protocol import messages as m
@@ -17,7 +19,8 @@ from fedgat_app.site import boundary
 from fedgat_app.site.job import Exchanging, Kept, Outcome
 from fedgat_app.site.workspace import Workspace
 
-Sample = tuple[Features, NDArray[np.bool_]]  # a table's training rows, and which weigh a half
+MOST_FITTED = 2**18  # rows of a table: more would hardly move a quantile
+Fitted = tuple[Features, NDArray[np.bool_]]  # a table's training rows, and which weigh a half
 
 
 def describe(work: Workspace, job: m.Describe, kept: Kept) -> Outcome:
@@ -123,29 +126,37 @@ def count_categories(work: Workspace, job: m.CountCategories, kept: Kept) -> Out
 
 def encode(work: Workspace, job: m.Encode, kept: Kept) -> Outcome:
     work.store.put("encoding", job.encoding)
-    work.store.forget("raw-tally", "raw-samples", "raw-times")
+    work.store.forget("raw-tally", "raw-samples", "raw-times", "raw-walks")
     return Outcome()
 
 
 def _values(work: Workspace, column: m.Column) -> tuple[Floats, NDArray[np.bool_]]:
     features, halved = _samples(work)[column[0]]
-    return features.numbers.get(column[1], np.full(features.rows, np.nan)), halved
+    values = features.numbers.get(column[1], np.full(features.rows, np.nan))
+    return values.astype(np.float64, copy=False), halved
 
 
-def _samples(work: Workspace) -> dict[str, Sample]:
+def _samples(work: Workspace) -> dict[str, Fitted]:
     """The rows that the encoding is fitted on: never a validation or test row."""
 
-    def build() -> dict[str, Sample]:
+    def build() -> dict[str, Fitted]:
         ledger, rows = work.ledger, np.flatnonzero(work.split == TRAIN)
         nodes, edges = rows, np.flatnonzero(work.transfers(TRAIN))
         if ledger.labelled == "edges":
             nodes, edges = np.unique(work.ends(rows)), rows
             nodes = nodes[nodes < ledger.owned]
             nodes = nodes[work.boundary.born[nodes] == TRAIN]
+        nodes, edges = _thinned(nodes, ledger.nodes), _thinned(edges, ledger.edges)
+        rows = _thinned(rows, ledger.rows)
         return {
             "nodes": (work.node_features(TRAIN)[nodes], np.zeros(len(nodes), bool)),
             "edges": (work.edge_features()[edges], held_twice(ledger, work.frame.members)[edges]),
             "context": (work.context_features()[rows], work.halved[rows]),
         }
 
-    return work.store.cached("raw-samples", build)
+    return work.store.get("raw-samples", build)
+
+
+def _thinned(rows: Index, table: Table) -> Index:
+    share = MOST_FITTED / max(len(rows), 1)
+    return rows[uniform(table.keys[rows], seed_of("encoding")) < share]

@@ -6,10 +6,12 @@ import numpy as np
 import torch
 
 from fedgat_app.data.ledger import TRAIN, VALIDATION
-from fedgat_app.data.metrics import mean_pr_auc
+from fedgat_app.data.metrics import Values, mean_pr_auc
+from fedgat_app.data.sampling import Sample, sample_of
 from fedgat_app.hashing import seed_of
+from fedgat_app.models.batch import Placement
 from fedgat_app.models.graph import Index
-from fedgat_app.models.optimiser import Adam
+from fedgat_app.models.optimiser import Adam, summed_loss
 from fedgat_app.protocol.checkpoints import Checkpoints
 from fedgat_app.protocol.messages import Round, Step
 from fedgat_app.protocol.progress import Figures
@@ -54,9 +56,10 @@ def run_step(work: Workspace, job: Step, kept: Kept) -> Exchanging[Outcome]:
     learner, stale = Learner.of(work, job.weights), None
     if "given" in kept:
         stale = Stale(work.border(TRAIN), kept["given"], len(work.graph(TRAIN).x))
-    rows = _shuffled(work, job.round, job.epoch)[job.step :: job.steps]
+    rows = work.labelled(TRAIN)
+    rows = rows[_order(work, len(rows), job.round, job.epoch)[job.step :: job.steps]]
     seed = _seed(work, job.round, job.epoch, job.step)
-    yield from learner.compute_gradient(rows, job.divisor, seed, stale)
+    yield from learner.compute_gradient(rows, work.label_weights(rows) / job.divisor, seed, stale)
     return Outcome({"gradient": learner.gradient.cpu().numpy()})
 
 
@@ -65,11 +68,13 @@ def _evaluate(learner: Learner, stale: Stale | None) -> Exchanging[Figures]:
     for split in (TRAIN, VALIDATION):
         if work.frame.periods.view(split) != work.frame.periods.view(TRAIN):
             stale = yield from learner.refresh(split)
-        rows = work.labelled(split)
-        logits = learner.logits(split, rows, stale, keep=str(split))
-        total = float(learner.loss(torch.from_numpy(logits).double(), rows))
-        losses.append(total / work.label_weights(rows).sum() if len(rows) else None)
-    return Figures(losses[0], losses[1], mean_pr_auc(work.labels[rows], logits))
+        sample = work.sample(split)
+        logits = learner.logits(split, sample.rows, stale, keep=str(split))
+        labels, weights = work.labels[sample.rows], _weights(work, sample)
+        wide = Placement(torch.device("cpu"), torch.float64).values
+        total = summed_loss(wide(logits), wide(np.nan_to_num(labels)), wide(weights), work.config)
+        losses.append(float(total) / weights.sum() if len(labels) else None)
+    return Figures(losses[0], losses[1], mean_pr_auc(labels, logits, sample.counts))
 
 
 def _train(learner: Learner, number: int, stale: Stale | None, kept: Kept) -> Exchanging[None]:
@@ -77,14 +82,15 @@ def _train(learner: Learner, number: int, stale: Stale | None, kept: Kept) -> Ex
     adam = Adam.resume(config, learner.weights, kept.get("adam"))
     received = learner.weights.clone()
     for epoch in range(config.local_epochs):
-        rows = _shuffled(work, number, epoch)
+        size = config.sample_size if config.batch_size else 0
+        sample = sample_of(work.labelled(TRAIN), work.labels, size, _seed(work, number, epoch, -1))
+        order, weights = _order(work, len(sample.rows), number, epoch), _weights(work, sample)
         # A full batch is a step even with no labels: partners wait for the site's embeddings.
-        steps = math.ceil(len(rows) / config.batch_size) if config.batch_size else 1
+        steps = math.ceil(len(order) / config.batch_size) if config.batch_size else 1
         for step in range(steps):
-            batch = rows[step::steps]
-            divisor = work.label_weights(batch).sum() or 1.0
-            seed = _seed(work, number, epoch, step)
-            yield from learner.compute_gradient(batch, divisor, seed, stale)
+            batch, seed = order[step::steps], _seed(work, number, epoch, step)
+            shares = weights[batch] / (weights[batch].sum() or 1.0)
+            yield from learner.compute_gradient(sample.rows[batch], shares, seed, stale)
             if config.strategy == "fedprox":
                 learner.gradient.add_(learner.weights - received, alpha=config.proximal_mu)
             if len(batch) or learner.gradient.any():  # Adam would blow weight decay up to a step
@@ -92,10 +98,13 @@ def _train(learner: Learner, number: int, stale: Stale | None, kept: Kept) -> Ex
     kept["adam"] = adam.saved()
 
 
-def _shuffled(work: Workspace, number: int, epoch: int) -> Index:
-    rows = work.labelled(TRAIN)
+def _weights(work: Workspace, sample: Sample) -> Values:
+    return work.label_weights(sample.rows) * sample.counts[:, None]
+
+
+def _order(work: Workspace, rows: int, number: int, epoch: int) -> Index:
     if not work.config.batch_size:
-        return rows
+        return np.arange(rows)
     return np.random.default_rng(_seed(work, number, epoch)).permutation(rows)
 
 

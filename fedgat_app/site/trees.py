@@ -1,12 +1,12 @@
 """The site's own gradient-boosted trees, which never leave it."""
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xgboost
 
-from fedgat_app.data.metrics import areas
+from fedgat_app.data.metrics import Values, areas
 from fedgat_app.models.graph import Matrix
 
 PARAMETERS = {
@@ -30,9 +30,18 @@ PERFECT = 1 - 1e-9  # a PR-AUC that no other candidate can beat
 MOST_TREES, PATIENCE, TREES_WITHOUT_VALIDATION = 600, 40, 100
 
 
+class Examples(NamedTuple):
+    columns: Matrix
+    labels: Matrix  # [rows, labels], until `of` picks one
+    counts: Values  # how many rows each stands for
+
+    def of(self, label: int) -> "Examples":
+        return self._replace(labels=self.labels[:, label])
+
+
 def search_trees(
-    train: tuple[Matrix, Matrix],
-    validation: tuple[Matrix, Matrix],
+    train: Examples,
+    validation: Examples,
     is_category: list[bool],
     *,
     seed: int,
@@ -43,9 +52,8 @@ def search_trees(
     best_merit = -1.0
     for candidate in CANDIDATES:
         trees = fit_trees(train, validation, is_category, seed=seed, threads=threads, **candidate)
-        merit = (
-            None if trees is None else areas(validation[1], tree_logits(trees, validation[0]))[0]
-        )
+        columns, labels, counts = validation
+        merit = None if trees is None else areas(labels, tree_logits(trees, columns), counts)[0]
         if merit is None:  # nothing to choose by
             return trees, candidate
         if merit > best_merit:
@@ -56,26 +64,31 @@ def search_trees(
 
 
 def fit_trees(
-    train: tuple[Matrix, Matrix],
-    validation: tuple[Matrix, Matrix],
+    train: Examples,
+    validation: Examples,
     is_category: list[bool],
     *,
     seed: int,
     threads: int,
     **overrides: Any,
 ) -> xgboost.Booster | None:
-    """For one label, from (columns, labels). None without a training row of each class."""
+    """For one label. None without a training row of each class."""
 
-    def known(x: Matrix, y: Matrix) -> xgboost.DMatrix:
+    def known(x: Matrix, y: Matrix, counts: Values) -> xgboost.DMatrix:
         rows, types = ~np.isnan(y), ["c" if category else "q" for category in is_category]
         return xgboost.DMatrix(
-            x[rows], y[rows], feature_types=types, enable_categorical=True, nthread=threads
+            x[rows],
+            y[rows],
+            weight=counts[rows],
+            feature_types=types,
+            enable_categorical=True,
+            nthread=threads,
         )
 
-    if not (has_both_classes(train[1]) and is_category):
+    if not (has_both_classes(train.labels) and is_category):
         return None
     parameters = PARAMETERS | overrides | {"seed": seed % 2**31, "nthread": threads}
-    if not has_both_classes(validation[1]):
+    if not has_both_classes(validation.labels):
         return xgboost.train(parameters, known(*train), TREES_WITHOUT_VALIDATION)
     trees = xgboost.train(
         parameters,
@@ -92,9 +105,9 @@ def has_both_classes(labels: Matrix) -> bool:
     return bool((labels == 0).any() and (labels == 1).any())
 
 
-def tree_logits(trees: xgboost.Booster, x: Matrix) -> Matrix:
-    if not len(x):
-        return np.empty(0, np.float32)
+def tree_logits(trees: xgboost.Booster | None, x: Matrix) -> Matrix:
+    if trees is None or not len(x):
+        return np.zeros(len(x), np.float32)
     return trees.inplace_predict(x, predict_type="margin")
 
 

@@ -14,9 +14,11 @@ from fedgat_app.data.encoding import Encoding, Features
 from fedgat_app.data.features import context_features, named_features
 from fedgat_app.data.ledger import NO_ONE, TEST, TRAIN, VALIDATION, Ledger
 from fedgat_app.data.reader import read_ledger
+from fedgat_app.data.sampling import Sample, sample_of
 from fedgat_app.data.spec import SiteSpec, load_spec
 from fedgat_app.data.splits import held_twice, split_rows
 from fedgat_app.errors import FedGATError
+from fedgat_app.hashing import seed_of
 from fedgat_app.models.graph import Graph, Index, Matrix
 from fedgat_app.protocol.messages import Agree, Frame
 from fedgat_app.site.boundary import Border, Boundary, transfer_periods
@@ -98,6 +100,14 @@ class Workspace:
             lambda: np.flatnonzero((self.split == split) & ~np.isnan(self.labels).all(axis=1)),
         )
 
+    def sample(self, split: int) -> Sample:
+        """The labelled rows that stand for a split in every round, and for the trees."""
+        return self.store.cached(f"sample-{split}", lambda: self.sample_among(self.labelled(split)))
+
+    def sample_among(self, rows: Index) -> Sample:
+        config = self.config
+        return sample_of(rows, self.labels, config.sample_size, seed_of(config.seed, "sample"))
+
     def label_weights(self, rows: Index) -> Matrix:
         """[rows, labels]: each label's weight in the loss, which sums to 1 for a full row."""
         weight = np.where(self.halved[rows], 0.5, 1.0)[:, None] / self.labels.shape[1]
@@ -166,7 +176,7 @@ class Workspace:
                 for block in range(self.frame.sketch_blocks)
             ]
             for name in blocks[0] if blocks else ():
-                derived[name] = np.full(count, np.nan)
+                derived[name] = np.full(count, np.nan, np.float32)
                 derived[name][: ledger.owned] = np.mean([block[name] for block in blocks], axis=0)
             return derived
 
