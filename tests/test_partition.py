@@ -320,3 +320,24 @@ def test_patterns_gives_every_site_a_share_of_each_split(tmp_path, name):
         shares = Counter(ledger.nodes.split[: ledger.owned])
         assert len(shares) == 3 and min(shares.values()) >= 20
         assert ledger.policy.exchange and not ledger.nodes.numbers
+
+
+@pytest.mark.parametrize(
+    ("top", "times", "written"),
+    [
+        (
+            {},
+            ["14.03.2026", "03.04.2026 00:00:00.25", "", "31.12.1969 23:59:59"],
+            ["2026-03-14", "2026-04-03 00:00:00.250000", "", "1969-12-31 23:59:59"],
+        ),
+        ({"time-unit": "1ms"}, ["0.3", "7", ""], ["0.3", "7", ""]),
+        ({"time-unit": "1ms"}, ["0.3", "1'700", "NA"], ["0.3", "1700", ""]),
+    ],
+)
+def test_times_are_written_plainly(tmp_path, top, times, written):
+    write(tmp_path / "rows.csv", [("at", "fraud"), *((time, 0) for time in times)])
+    nodes = {"file": "rows.csv", "time": "at"} | LABEL
+    spec = write_spec(tmp_path, **top, nodes=nodes, partition={"by": "random", "sites": 1})
+    partition(spec, tmp_path, tmp_path / "sites")
+    lines = (tmp_path / "sites/site-01/nodes.csv").read_text().splitlines()
+    assert [line.split(",")[0] for line in lines] == ["at", *written]

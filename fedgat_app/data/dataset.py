@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fedgat_app.data.casting import format_time
 from fedgat_app.data.ledger import NO_ONE, Ledger, Table
-from fedgat_app.data.reader import read_ledger
+from fedgat_app.data.reader import build_ledger
 from fedgat_app.data.sheet import Folder, Sheet
 from fedgat_app.data.spec import SiteSpec, TableSpec
 from fedgat_app.data.tables import read_sheet
@@ -34,15 +34,13 @@ class DataSet:
     source: Index  # account of each of the ledger's transfers, or NO_ONE
     target: Index
     cells: dict[str, pa.Table]  # "nodes", "edges": text in the files' order, in plain formats
+    order: dict[str, Index]  # for each row of `cells`, its index in the ledger's table
     description: dict[str, Any]  # the site.toml of those cells, less name and site columns
     notes: list[str]  # what was skipped or assumed in reading the files
 
-    def table(self, kind: str) -> Table:
-        return self.ledger.nodes if kind == "nodes" else self.ledger.edges
-
     def per_row(self, kind: str, values: NDArray) -> NDArray:
         """Values in the order of the ledger's table, put in the order of `cells`."""
-        return values[_in_file_order(self.table(kind))]
+        return values[self.order[kind]]
 
     def per_account(self, values: NDArray, blank: float) -> NDArray:
         """Values of the ledger's listed nodes, by account."""
@@ -54,19 +52,23 @@ class DataSet:
 def read_data_set(spec: SiteSpec, folder: Path) -> DataSet:
     if not folder.is_dir():
         raise FedGATError(f"{folder} is not a folder. Give the folder that holds the data set.")
-    ledger = read_ledger(folder, spec)
+    files, sheets = Folder(folder, spec), dict[str, Sheet]()
+    ledger = build_ledger(
+        spec, files, lambda table: sheets.setdefault(table.kind, read_sheet(table, files))
+    )
     node_ids = _unique_ids(ledger, spec)
     codes, ids = ranked(node_ids)
     account = codes.astype(np.int64)
     cells: dict[str, pa.Table] = {}
     description = _without_source_keys(spec.document)
-    files = Folder(folder, spec)
+    order = {"nodes": _in_file_order(ledger.nodes), "edges": _in_file_order(ledger.edges)}
     for table in spec.tables:
-        sheet = read_sheet(table, files)
-        cells[table.kind], description[table.kind] = _plain(sheet, table, ledger, node_ids, spec)
+        kind = table.kind
+        cells[kind], id_column = _plain(sheets.pop(kind), table, ledger, order[kind], node_ids)
+        description[kind] = _describe(spec.document[kind], kind, id_column, ledger)
     source, target = (spread(account, end, NO_ONE) for end in (ledger.source, ledger.target))
     notes = list(dict.fromkeys(files.notes))
-    return DataSet(ledger, ids, account, source, target, cells, description, notes)
+    return DataSet(ledger, ids, account, source, target, cells, order, description, notes)
 
 
 def unused_name(columns: list[str], wanted: str) -> str:
@@ -93,14 +95,13 @@ def _unique_ids(ledger: Ledger, spec: SiteSpec) -> pa.Array:
 
 
 def _plain(
-    sheet: Sheet, table: TableSpec, ledger: Ledger, node_ids: pa.Array, spec: SiteSpec
-) -> tuple[pa.Table, dict[str, Any]]:
-    """A table's cells and their description, such that any subset of rows reads the same.
+    sheet: Sheet, table: TableSpec, ledger: Ledger, order: Index, node_ids: pa.Array
+) -> tuple[pa.Table, str]:
+    """A table's cells, and the name of its id column, such that any subset of rows reads the same.
 
     Whether 03/04 is in March, or 1,234 is small, may show only in rows that go to another site.
     """
     typed = ledger.nodes if table.kind == "nodes" else ledger.edges
-    order = _in_file_order(typed)
     roles = {key: sheet.find(name, key) for key, name in table.roles.items()}
     roles.setdefault("id", unused_name(sheet.cells.column_names, "row"))
     columns = {name: as_text(sheet.cells[name]) for name in sheet.cells.column_names}
@@ -113,37 +114,50 @@ def _plain(
             columns[name] = as_text(pa.array(values[order], from_pandas=True))
     for key, times in (("time", typed.time), ("label-time", typed.label_time)):
         if key in roles and times is not None:
-            moments, index = np.unique(times[order], return_inverse=True)
-            written = [
-                format_time(each, ledger.clock, ledger.time_unit) or None for each in moments
-            ]
-            columns[roles[key]] = pa.array(written, pa.string()).take(index)
+            columns[roles[key]] = _plain_times(times[order], columns[roles[key]], ledger)
 
     columns[roles["id"]] = (node_ids if table.kind == "nodes" else typed.ids).take(order)
     if table.kind == "edges":
         for key, end in (("source", ledger.source[order]), ("target", ledger.target[order])):
             columns[roles[key]] = node_ids.take(pa.array(end, mask=end == NO_ONE))
-
-    description: dict[str, Any] = {"file": f"{table.kind}.csv", "id": roles["id"]}
-    description |= _without_source_keys(spec.document[table.kind])
-    # Spelled out, so that no wildcard takes in a column that has lost its role.
-    for key, names in (("features", typed.numbers), ("categories", typed.categories)):
-        if key in description:
-            description[key] = list(names)
-    return pa.table(columns), description
+    return pa.table(columns), roles["id"]
 
 
-def _reads_as(text: pa.ChunkedArray, values: NDArray[np.float64]) -> bool:
+def _plain_times(times: NDArray[np.float64], written: pa.ChunkedArray, ledger: Ledger) -> pa.Array:
+    if ledger.clock == "date":
+        micros = pa.array(np.round(times * 1e6), from_pandas=True).cast(pa.int64(), safe=False)
+        stamps = pc.replace_substring(as_text(micros.cast(pa.timestamp("us"))), ".000000", "")
+        return pc.replace_substring_regex(stamps, " 00:00:00$", "")
+    if _reads_as(written, times, ledger.time_unit):
+        return written
+    moments, index = np.unique(times, return_inverse=True)
+    text = [format_time(each, ledger.clock, ledger.time_unit) or None for each in moments]
+    return pa.array(text, pa.string()).take(index)
+
+
+def _reads_as(text: pa.ChunkedArray, values: NDArray[np.float64], unit: float = 1) -> bool:
     try:
-        return np.array_equal(np.asarray(text.cast(pa.float64())), values, equal_nan=True)
+        return np.array_equal(np.asarray(text.cast(pa.float64())) * unit, values, equal_nan=True)
     except pa.ArrowInvalid:
         return False
+
+
+def _describe(section: dict[str, Any], kind: str, id_column: str, ledger: Ledger) -> dict[str, Any]:
+    """A spec's `[nodes]` or `[edges]`, as a site's."""
+    typed = ledger.nodes if kind == "nodes" else ledger.edges
+    description = {"file": f"{kind}.csv", "id": id_column} | _without_source_keys(section)
+    # Spelled out, so that no wildcard takes in a column that has lost its role.
+    lists = {"features": list(typed.numbers), "categories": list(typed.categories)}
+    return description | {key: names for key, names in lists.items() if key in section}
 
 
 def _in_file_order(table: Table) -> Index:
     """For each row of the file, its index in the ledger's table."""
     assert table.row is not None
-    return np.argsort(table.row)[np.count_nonzero(table.row == NO_ONE) :]
+    listed = np.flatnonzero(table.row != NO_ONE)
+    order = np.empty_like(listed)
+    order[table.row[listed]] = listed
+    return order
 
 
 def _without_source_keys(section: dict[str, Any]) -> dict[str, Any]:

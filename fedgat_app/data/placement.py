@@ -97,7 +97,7 @@ def _groups(data: DataSet, spec: PartitionSpec) -> tuple[str, Index]:
                 f"{spec.site.origin}: accounts are labelled, so `by` must be a column of [nodes], "
                 f"or the `source-site` column. {column!r} is in [edges]."
             )
-        row = data.table(kind).row
+        row = (ledger.nodes if kind == "nodes" else ledger.edges).row
         assert row is not None
         group = spread(_natural_ranks(cells[column]), row, NO_ONE)
         return kind, data.per_account(group, NO_ONE) if kind == "nodes" else group

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from fedgat_app.data.cells import MISSING, YES_OR_NO
 from fedgat_app.data.files import matches, natural_order
 from fedgat_app.data.sheet import Folder
-from fedgat_app.data.text import as_text, fold
+from fedgat_app.data.text import all_different, as_text, fold
 from fedgat_app.errors import FedGATError
 
 DATA_FILE = re.compile(r"[^.~].*?(\.(?:csv|tsv|txt)(?:\.gz)?|\.parquet)", re.IGNORECASE)
@@ -69,7 +69,7 @@ class Group:
         return {YES_OR_NO[word] for word in written}
 
     def is_unique(self, name: str) -> bool:
-        return len(self.values(name)) == self.cells.num_rows
+        return all_different(as_text(self.cells[name]))
 
     def key_into(self, ids: pa.Array) -> str | None:
         """The free column most of whose values are among `ids`, if there is one."""
@@ -103,7 +103,10 @@ def survey(folder: Path) -> tuple[list[Group], list[str]]:
             for name in tables
             if not matches(name, pattern)
         ]
-        groups.append(Group(pattern, Folder(folder).read(pattern, set()).cells))
+        fitting = [cells for name, cells in tables.items() if matches(name, pattern)]
+        # Several files are read again as one, which checks them against each other.
+        cells = fitting[0] if len(fitting) == 1 else Folder(folder).read(pattern, set()).cells
+        groups.append(Group(pattern, cells))
     return sorted(groups, key=lambda group: -group.cells.num_rows), problems
 
 
