@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,19 +14,19 @@ from scipy.stats import ttest_rel
 from sklearn.metrics import average_precision_score
 
 from fedgat_app import api, cli
-from fedgat_app.comparison import bootstrap, cells
+from fedgat_app.comparison import bootstrap, cells, summary
 from fedgat_app.comparison.detectors import pooled_rows
 from fedgat_app.comparison.folder import LOCK_FILE
 from fedgat_app.comparison.grid import NETWORK_KEYS, make_grid
 from fedgat_app.comparison.run import compare
 from fedgat_app.config import Config
 from fedgat_app.data.generate import generate_sites
-from fedgat_app.data.metrics import FIGURES
+from fedgat_app.data.metrics import FIGURES, figures
 from fedgat_app.data.spec import find_sites
 from fedgat_app.engines.inline import inline_federation
 from fedgat_app.errors import FedGATError
 from fedgat_app.federation.run import run_federation
-from fedgat_app.site.trees import CANDIDATES, fit_trees, search_trees, tree_logits
+from fedgat_app.site.trees import CANDIDATES, Examples, fit_trees, search_trees, tree_logits
 
 QUICK = SMALL | {"trees": True, "rounds": 1, "batch-size": 0}
 GRID = {key: [value] for key, value in QUICK.items()} | {"strategy": ["local", "fedgat"]}
@@ -99,7 +100,7 @@ def test_a_resample_gives_what_its_repeated_rows_would():
     labels = np.where(rng.random(80) < 0.1, np.nan, rng.random(80) < 0.3)
     scores, counts = rng.normal(size=80).round(1), rng.integers(3, size=(80, 20))
     ranking = bootstrap.Ranking(labels, scores, np.arange(80), 80)
-    for column, pr_auc in zip(counts.T, ranking.pr_auc(counts), strict=True):
+    for column, pr_auc in zip(counts.T, ranking.tally(counts).pr_auc(), strict=True):
         rows = np.repeat(np.arange(80), column * ~np.isnan(labels))
         assert pr_auc == pytest.approx(average_precision_score(labels[rows], scores[rows]))
 
@@ -108,6 +109,31 @@ def test_a_resample_gives_what_its_repeated_rows_would():
 def test_rows_that_tie_share_the_last_alerts(budget, found):
     rows = scored([1, 0, 0, 1, 0, 0, 0, 0, 1, 0], [9, 8, 7, 5, 5, 5, 5, 2, 1, 0])
     assert bootstrap.resample([rows], budget, 0)[0].found == pytest.approx([found])
+    assert bootstrap.found_within(rows, budget) == pytest.approx(found)
+
+
+def test_several_labels_are_averaged_and_share_one_queue():
+    rows = scored([[1, 0], [0, np.nan], [0, 1], [0, 0]], [[5, 0], [6, 0], [0, 4], [1, 1]])
+    (drawn,) = bootstrap.resample([rows], 0.75, 0)
+    assert (drawn.pr_auc[0], drawn.found[0]) == (0.75, 2)
+
+
+def test_f1_through_time_pools_the_sites_in_each_slice():
+    rng = np.random.default_rng(0)
+    labels = np.where(rng.random((400, 2)) < 0.1, np.nan, rng.random((400, 2)) < 0.3)
+    logits, time = rng.normal(size=(400, 2)), rng.choice([1, 2, 3, np.nan], 400)
+    labels[time == 2, 0] = labels[time == 3] = 0
+    halves = {"a": slice(150), "b": slice(150, None)}
+    tested = {n: replace(scored(labels[s], logits[s]), time=time[s]) for n, s in halves.items()}
+    run = cells.Cell({"federated": tested}, {"sites": {"a": {"boundary": 0}}})
+    baselines = cells.Cell({"own-trees": tested, "pooled": tested}, {})
+    setting = make_grid({"trees": [False]}, 1).settings[0]
+    drawn = summary.f1_over_time([summary.Trials(setting, [0], [run], [baselines])])
+    expected = {
+        end: figures(labels[time == end], logits[time == end], logits[time == end] > 0, [])["f1"]
+        for end in (1, 2)
+    }
+    assert drawn["Federated"].to_dict() == pytest.approx(expected | {3: np.nan}, nan_ok=True)
 
 
 def test_resamples_are_paired_by_row_whatever_the_order():
@@ -146,7 +172,8 @@ def test_the_search_keeps_the_best_candidate_on_validation():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(400, 4)).astype(np.float32)
     y = (x[:, 0] * x[:, 1] + rng.normal(size=400) > 0.5).astype(np.float32)
-    data, options = ((x[:200], y[:200]), (x[200:], y[200:]), [False] * 4), {"seed": 0, "threads": 1}
+    halves = (Examples(x[half], y[half], np.ones(200)) for half in (slice(200), slice(200, None)))
+    data, options = (*halves, [False] * 4), {"seed": 0, "threads": 1}
 
     def merit(trees):
         return average_precision_score(y[200:], tree_logits(trees, x[200:]))
@@ -175,6 +202,14 @@ def test_every_detector_is_measured_on_the_same_rows(finished):
     assert (rows.groupby(["seed", "site"])[["rows", "positives"]].nunique() == 1).all(axis=None)
     assert sum(name.startswith("baselines") for name in answer["cells"]) == 2
     assert json.loads((out / "comparison.json").read_bytes()) == answer
+
+
+def test_loaded_cells_hold_the_test_rows_once(finished):
+    arrays = {}
+    loaded = [cells.Cell.load(path, arrays) for path in finished[0].glob("cells/*.msgpack")]
+    tested = [sites["bank-01"] for cell in loaded for sites in cell.tested.values()]
+    assert len({(id(each.keys), id(each.time), id(each.labels)) for each in tested}) == 1
+    assert len({each.logits.tobytes() for each in tested}) > 4
 
 
 def test_the_detectors_are_those_that_train_gives(sites, finished, tmp_path):

@@ -1,5 +1,7 @@
 """One finished piece of a comparison, and its file."""
 
+import hashlib
+from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ FORMAT = 1
 OWN, FEDERATED, NETWORK, POOLED = DETECTORS = ("own-trees", "federated", "network", "pooled")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tested:
     """One detector on one site's labelled test rows."""
 
@@ -39,11 +41,22 @@ class Cell:
         path.write_bytes(pack({"format": FORMAT, "tested": tested, "facts": self.facts}))
 
     @classmethod
-    def load(cls, path: Path) -> "Cell":
+    def load(cls, path: Path, arrays: dict[Hashable, NDArray[Any]]) -> "Cell":
+        """Cells repeat their keys, times and labels, so `arrays` keeps one copy for them all."""
+
+        def shared(part: Any) -> Any:
+            if not isinstance(part, np.ndarray):
+                return part
+            digest = hashlib.sha256(part.tobytes()).digest()
+            return arrays.setdefault((part.dtype, part.shape, digest), part)
+
         try:
             document = unpack(path.read_bytes())
             tested = {
-                detector: {site: Tested(**parts) for site, parts in sites.items()}
+                detector: {
+                    site: Tested(**{name: shared(part) for name, part in parts.items()})
+                    for site, parts in sites.items()
+                }
                 for detector, sites in document["tested"].items()
             }
             return cls(tested, document["facts"])

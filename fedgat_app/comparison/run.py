@@ -63,28 +63,12 @@ def compare(
     grid, folders = make_grid(settings or {}, seeds), find_sites(Path(sites).resolve())
     for line in grid.skipped:
         say(line)
-    fingerprints = {}
-    clock: tuple[str | None, float] = None, 1.0
-    for site, path in folders.items():
-        ledger = read_ledger(path)
-        fingerprints[site] = ledger.fingerprint
-        clock = (ledger.clock, ledger.time_unit) if ledger.clock else clock
-        del ledger
-
+    fingerprints, clock = _survey(folders)
     name_of = partial(cell_name, fingerprints=fingerprints)
     tasks = {name_of(task.kind, task.config): task for task in _tasks(grid)}
     with opened(Path(out).resolve(), set(tasks), fingerprints) as folder:
         _train_missing(tasks, folders, folder, jobs, say)
-        load = cache(lambda kind, config: Cell.load(folder.cells / name_of(kind, config)))
-        trials = [
-            summary.Trials(
-                setting,
-                grid.seeds,
-                [load(RUN, setting.federated(seed)) for seed in grid.seeds],
-                [load(BASELINES, setting.alone(seed)) for seed in grid.seeds],
-            )
-            for setting in grid.settings
-        ]
+        trials = _load_trials(grid, lambda kind, config: folder.cells / name_of(kind, config))
         say("Resampling the test rows, and drawing the report.")
         rows = summary.result_rows(trials, budget)
         best = summary.best_on_validation(trials, rows)
@@ -110,6 +94,18 @@ def compare(
     return stored.read_json(folder.out / ANSWER_FILE)
 
 
+def _survey(folders: dict[str, Path]) -> tuple[dict[str, str], tuple[str | None, float]]:
+    """Each site's fingerprint, and the clock and unit of their times."""
+    fingerprints = {}
+    clock: tuple[str | None, float] = None, 1.0
+    for site, path in folders.items():
+        ledger = read_ledger(path)
+        fingerprints[site] = ledger.fingerprint
+        clock = (ledger.clock, ledger.time_unit) if ledger.clock else clock
+        del ledger  # before the next is read
+    return fingerprints, clock
+
+
 def _tasks(grid: Grid) -> list[Task]:
     """Seed by seed, so that an interrupted comparison can be finished with fewer."""
     return [
@@ -120,6 +116,19 @@ def _tasks(grid: Grid) -> list[Task]:
             Task(RUN, setting.federated(seed), f"{setting.label}, seed {seed}"),
             Task(BASELINES, setting.alone(seed), f"baselines, seed {seed}"),
         )
+    ]
+
+
+def _load_trials(grid: Grid, path_of: Callable[[str, Config], Path]) -> list[summary.Trials]:
+    load = cache(partial(Cell.load, arrays={}))
+    return [
+        summary.Trials(
+            setting,
+            grid.seeds,
+            [load(path_of(RUN, setting.federated(seed))) for seed in grid.seeds],
+            [load(path_of(BASELINES, setting.alone(seed))) for seed in grid.seeds],
+        )
+        for setting in grid.settings
     ]
 
 

@@ -1,17 +1,19 @@
 """From the test scores to the rows of results.csv and the answer in comparison.json."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.stats import ttest_rel
 
 from fedgat_app.comparison import bootstrap
 from fedgat_app.comparison.bootstrap import Resampled, defined_mean, estimate
 from fedgat_app.comparison.cells import DETECTORS, FEDERATED, NETWORK, OWN, POOLED, Cell, Tested
 from fedgat_app.comparison.grid import Setting
-from fedgat_app.data.metrics import FIGURES, figures
+from fedgat_app.data.metrics import FIGURES, Values, figures
 from fedgat_app.report.comparison_page import NAMES
 
 SLICES = 8  # of the test period
@@ -49,19 +51,21 @@ class Trials:
 
 
 def result_rows(trials: list[Trials], budget: float) -> pd.DataFrame:
-    rows = []
-    for trial in trials:
-        for (seed, site, detector), tested in trial.tested().items():
-            measured = figures(tested.labels, tested.logits, tested.alerts, [])
-            rows.append(
-                {"setting": trial.setting.label, "seed": seed, "site": site, "detector": detector}
-                | measured
-                | {
-                    "validation_pr_auc": tested.validation_pr_auc,
-                    "budget_alerts": int(bootstrap.alerts_within(budget, measured["rows"])),
-                    "budget_found": bootstrap.resample([tested], budget, 0)[0].found[0],
-                }
-            )
+    @cache  # settings share their baselines
+    def measure(tested: Tested) -> dict[str, Any]:
+        measured = figures(tested.labels, tested.logits, tested.alerts, [])
+        return measured | {
+            "validation_pr_auc": tested.validation_pr_auc,
+            "budget_alerts": int(bootstrap.alerts_within(budget, measured["rows"])),
+            "budget_found": bootstrap.found_within(tested, budget),
+        }
+
+    rows = [
+        {"setting": trial.setting.label, "seed": seed, "site": site, "detector": detector}
+        | measure(tested)
+        for trial in trials
+        for (seed, site, detector), tested in trial.tested().items()
+    ]
     return pd.DataFrame(rows).astype(dict.fromkeys([*FIGURES, "validation_pr_auc"], float))
 
 
@@ -168,24 +172,30 @@ def paired_p(one: pd.Series, other: pd.Series) -> float | None:
 
 def f1_over_time(trials: list[Trials]) -> pd.DataFrame:
     """Each series' F1 over all sites and seeds, in slices of the test rows, by their last time."""
-    tested = {
-        name: [each for key, each in trial.tested().items() if key[2] == detector]
-        for name, (trial, detector) in series(trials).items()
-    }
-    times = np.concatenate([each.time for parts in tested.values() for each in parts])
+    times = np.concatenate(
+        [t.time for trial in trials for t in trial.runs[0].tested[FEDERATED].values()]
+    )
     if np.isnan(times).all():
         return pd.DataFrame()
     ends = np.unique(np.nanquantile(times, np.arange(1, SLICES + 1) / SLICES, method="lower"))
 
-    def f1(parts: list[Tested]) -> list[float | None]:
-        time, labels, logits, alerts = (
-            np.concatenate([getattr(each, name) for each in parts])
-            for name in ("time", "labels", "logits", "alerts")
-        )
-        slices = np.searchsorted(ends, time) == np.arange(len(ends))[:, None]
-        return [figures(labels[s], logits[s], alerts[s], [])["f1"] for s in slices]
+    def f1(trial: Trials, detector: str) -> Values:
+        each = [_outcomes(t, ends) for key, t in trial.tested().items() if key[2] == detector]
+        hits, alerts, cases = np.sum(each, axis=0)
+        return defined_mean(list(2 * hits / np.where(cases, alerts + cases, np.nan)))
 
-    return pd.DataFrame({name: f1(parts) for name, parts in tested.items()}, ends, dtype=float)
+    return pd.DataFrame({name: f1(*place) for name, place in series(trials).items()}, ends)
+
+
+def _outcomes(tested: Tested, ends: Values) -> list[list[NDArray[np.intp]]]:
+    """Counts of hits, alerts and cases: [3, labels, slices]. Rows with no time are in none."""
+    cases, alerts = tested.labels == 1, tested.alerts & ~np.isnan(tested.labels)
+
+    def by_slice(chosen: NDArray[np.bool_]) -> NDArray[np.intp]:
+        times = tested.time[chosen & ~np.isnan(tested.time)]
+        return np.bincount(np.searchsorted(ends[:-1], times), minlength=len(ends))
+
+    return [[by_slice(column) for column in kind.T] for kind in (cases & alerts, alerts, cases)]
 
 
 def _plain(value: float) -> float | None:
