@@ -79,6 +79,15 @@ def test_shuffled_labels_are_flagged(run):
     assert re.findall(r"<b>(.*)</b>: The labels look like noise", page_in(folder)) == flagged
 
 
+def test_many_notes_are_folded_but_never_an_alarm(run, tmp_path):
+    sites = run[1]["sites"]
+    many = {f"mild-{n}": sites["A & B"] | {"notes": ["A mild note."]} for n in range(49)}
+    write_run_page(run[1] | {"sites": many | {"shuffled": sites["shuffled"]}}, tmp_path)
+    shown, folded, _ = re.split("</?details>", page_in(tmp_path))
+    assert "look like noise" in shown and folded.count("A mild note.") == 49
+    assert "<details>" not in page_in(run[0])
+
+
 def test_the_report_holds_what_a_validator_asks_for(run):
     folder, metrics = run
     page, site = page_in(folder), metrics["sites"]["A & B"]

@@ -11,7 +11,7 @@ from fedgat_app.data.casting import format_time
 from fedgat_app.report import charts
 from fedgat_app.report.charts import Picture
 from fedgat_app.report.console import FIGURES
-from fedgat_app.report.plots import write_plots
+from fedgat_app.report.plots import MOST_SITES_WITH_FIGURES, write_plots
 
 PAPER_FIGURES = {key: FIGURES[key] for key in ("recall", "fpr", "f1")}
 
@@ -79,19 +79,20 @@ def draw_figures(
     if len(best.sites) > 1:
         adaptive = next((t for t in (best, *trials) if t.setting.config.strategy == "fedgat"), best)
         write_plots(adaptive.runs[0].facts, scratch)
+        few = len(best.sites) <= MOST_SITES_WITH_FIGURES  # more are illegible at half width
         pictures += [
             Picture(
                 "Figure 9",
                 "Similarity of the sites' graphs (Eq. 18 and 19).",
                 charts.embedded_png(scratch / "similarity.png"),
-                narrow=True,
+                narrow=few,
             ),
             Picture(
                 "Figure 10",
                 f"Weights under strategy={adaptive.setting.config.strategy}. The paper "
                 "draws them moving; by its Eq. 20 they stay the same while the same sites answer.",
                 charts.embedded_png(scratch / "weights.png"),
-                narrow=True,
+                narrow=few,
             ),
         ]
     if len(best.sites) > 1 and len({trial.setting.config.strategy for trial in trials}) > 1:

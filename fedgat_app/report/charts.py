@@ -128,6 +128,7 @@ def _panels(figure: Figure, panels: dict[str, str], names: list[str]) -> list[tu
         axes.grid(axis="x")
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.tick_params(axis="y", length=0)
+        axes.tick_params(axis="x", labeltop=figure.get_figheight() > WIDTH)  # taller than a screen
     row[0].set_yticks(range(len(names)), [textwrap.fill(name, LABEL_WIDTH) for name in names])
     row[0].set_ylim(len(names) - 0.5, -0.5)
     return list(zip(row, panels, strict=True))

@@ -29,6 +29,7 @@ p { margin: .4rem 0; }
 .quiet, figcaption { color: #566173; font-size: .9rem; }
 .note { background: #fff6e0; border-left: 4px solid #d99a00; padding: .5rem .8rem; }
 .note.alarm { background: #fdecea; border-color: #b3261e; }
+summary { cursor: pointer; margin: .4rem 0; }
 .good { color: #17663a; font-weight: 600; }
 .bad { color: #b3261e; font-weight: 600; }
 .scroll { overflow-x: auto; }
@@ -66,10 +67,21 @@ dd { margin: 0; overflow-wrap: anywhere; }
 """
 
 PARTS = """
+{% macro note_lines(notes, class) %}
+{% for name, note in notes %}
+<p class="{{ class }}"><b>{{ name }}</b>: {{ note }}</p>
+{% endfor %}
+{% endmacro %}
+
+{# Many mild notes are folded, so that they bury neither an alarm nor the results. #}
 {% macro notes(sites) %}
-{% for name, site in sites.items() %}{% for note in site.get("notes", []) %}
-<p class="note{{ ' alarm' if site.get('noisy_labels') }}"><b>{{ name }}</b>: {{ note }}</p>
-{% endfor %}{% endfor %}
+{{ note_lines(notes_of(sites, alarms=true), "note alarm") }}
+{% set mild = notes_of(sites, alarms=false) %}
+{% if mild | length > 5 %}
+<details><summary class="note">{{ mild | length }} notes on single sites</summary>
+{{ note_lines(mild, "note") }}
+</details>
+{% else %}{{ note_lines(mild, "note") }}{% endif %}
 {% endmacro %}
 
 {% macro record(sites, config, version) %}
@@ -111,6 +123,11 @@ def number(value: float | None, form: str = ".3f") -> str:
     return "–" if value is None else format(value, form)
 
 
+def _notes_of(sites: dict[str, Any], *, alarms: bool) -> list[tuple[str, str]]:
+    chosen = {name: s for name, s in sites.items() if bool(s.get("noisy_labels")) == alarms}
+    return [(name, note) for name, site in chosen.items() for note in site.get("notes", [])]
+
+
 def _by_versions(sites: dict[str, Any]) -> dict[str, list[str]]:
     groups: dict[str, list[str]] = {}
     for name, site in sites.items():
@@ -129,5 +146,5 @@ def _compiled(template: str) -> Template:
         lstrip_blocks=True,
     )
     environment.filters["number"] = number
-    environment.globals |= {"FIGURES": FIGURES, "by_versions": _by_versions}
+    environment.globals |= {"FIGURES": FIGURES, "by_versions": _by_versions, "notes_of": _notes_of}
     return environment.from_string(template)
