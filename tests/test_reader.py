@@ -16,8 +16,6 @@ from pyarrow import parquet
 
 from fedgat_app.data.ledger import NO_ONE
 from fedgat_app.data.reader import read_ledger
-from fedgat_app.data.spec import load_spec
-from fedgat_app.data.tables import open_tables
 from fedgat_app.data.text import HASHED_AT_ONCE, all_different, stable_hashes
 from fedgat_app.errors import FedGATError
 
@@ -211,11 +209,9 @@ def test_a_file_without_a_header(tmp_path):
         read(tmp_path, {}, nodes=nodes)
 
 
-def test_row_points_into_the_open_tables(tmp_path):
-    ledger = read_transfers(tmp_path, id="ref")
-    with open_tables(load_spec(tmp_path), tmp_path) as connection:
-        ref_of = dict(connection.sql("select _row, ref from edges").fetchall())
-    assert [ref_of[row] for row in ledger.edges.row] == ["t2", "t1", "t3"]
+def test_row_is_the_position_in_the_file(tmp_path):
+    edges = read_transfers(tmp_path, id="ref").edges
+    assert (edges.ids.to_pylist(), edges.row.tolist()) == (["t2", "t1", "t3"], [1, 0, 2])
 
 
 def test_the_fingerprint_follows_the_files_and_the_spec(tmp_path):

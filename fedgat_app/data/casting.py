@@ -11,17 +11,7 @@ DATE_ORDERS = ("day-first", "month-first", "year-first")
 # Splits a date from its time of day. Both Python and Arrow (RE2) read it.
 DAY_AND_CLOCK = r"(?s)^(?P<day>.*?)(?:(?:[Tt_:]|[\s,]+(?:at )?)(?P<clock>\d\d?:\d\d.*))?$"
 
-_MONTHS: tuple[str, ...] = (
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-)
-_MONTHS += ("september", "october", "november", "december")
+_MONTHS = "january february march april may june july august september october november december"
 _WEEKDAY = re.compile(r"^(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?\b")
 _CLOCK = re.compile(
     r"(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*(?:([ap])\.?m\.?)?"
@@ -53,7 +43,8 @@ def day_seconds(text: str, order: str | None) -> float:
     else:
         return math.nan
     if month.isalpha() and len(month) >= 3:
-        month = next((str(n) for n, name in enumerate(_MONTHS, 1) if name.startswith(month)), "")
+        months = enumerate(_MONTHS.split(), 1)
+        month = next((str(number) for number, name in months if name.startswith(month)), "")
     if len(year) == 2:
         year = ("20" if year < "69" else "19") + year  # the POSIX rule
     if len(year) != 4 or len(month) > 2 or len(day) > 2:

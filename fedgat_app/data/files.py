@@ -6,7 +6,8 @@ import zlib
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
-from fedgat_app.data.spec import SITE_FILE, suggestion
+from fedgat_app.data.section import suggestion
+from fedgat_app.data.spec import SITE_FILE
 from fedgat_app.errors import FedGATError
 
 MAX_ROWS = 50_000_000  # in a table

@@ -12,7 +12,7 @@ from fedgat_app.data.dataset import DataSet, Index
 from fedgat_app.data.files import natural_order
 from fedgat_app.data.ledger import NO_ONE
 from fedgat_app.data.partition_spec import MAX_SITES, METHODS, PartitionSpec
-from fedgat_app.data.spec import suggestion
+from fedgat_app.data.section import suggestion
 from fedgat_app.data.text import distinct, fold, spread
 from fedgat_app.errors import FedGATError
 

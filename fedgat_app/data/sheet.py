@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from fedgat_app.data.csvfile import CsvFile, read_csv
 from fedgat_app.data.files import check_shape, check_size, find_files, matches, read_bytes
-from fedgat_app.data.spec import FileSpec, SiteSpec, suggestion
+from fedgat_app.data.section import suggestion
+from fedgat_app.data.spec import FileSpec, SiteSpec
 from fedgat_app.data.text import as_text, fold, tidy, unique_names
 from fedgat_app.errors import FedGATError
 

@@ -1,20 +1,17 @@
 """`site.toml`: what a site's files are and what their columns mean."""
 
 import codecs
-import difflib
 import re
-import tomllib
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from fedgat_app.data.casting import DATE_ORDERS
 from fedgat_app.data.policy import Policy
+from fedgat_app.data.section import Section, is_text, read_toml
 from fedgat_app.errors import FedGATError
 
 SITE_FILE = "site.toml"
-MAX_SITE_FILE_BYTES = 2**20
 SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
 SECONDS_IN |= {"m": 60, "minute": 60, "second": 1, "hour": 3600, "day": 86400}
 SECONDS_IN |= {"w": 604800, "week": 604800}
@@ -85,21 +82,13 @@ def load_spec(path: Path) -> SiteSpec:
         path = path / SITE_FILE
     if not path.is_file():
         raise FedGATError(f"{path} does not exist. `fedgat init FOLDER` drafts a {SITE_FILE}.")
-    if path.stat().st_size > MAX_SITE_FILE_BYTES:
-        raise FedGATError(f"{path} is larger than the limit of 1 MiB.")
-    try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except UnicodeError:
-        raise FedGATError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (OSError, RecursionError, tomllib.TOMLDecodeError) as error:
-        raise FedGATError(f"{path} cannot be read as TOML: {error}") from None
-    return parse_spec({"name": path.resolve().parent.name} | document, str(path))
+    return parse_spec({"name": path.resolve().parent.name} | read_toml(path), str(path))
 
 
 def parse_spec(document: dict[str, Any], origin: str) -> SiteSpec:
     """Check a parsed `site.toml`. `origin` names it in messages."""
     known = ("name", "time-unit", "encoding", "decimal", "date-format")
-    site = _Section(document, f"{origin}:", (*known, "nodes", "edges", "files", "policy"))
+    site = Section(document, f"{origin}:", (*known, "nodes", "edges", "files", "policy"))
     nodes, edges = _table(site, "nodes"), _table(site, "edges")
     if sum(bool(table and table.labels) for table in (nodes, edges)) != 1:
         raise site.error("exactly one of [nodes] and [edges] must have a `label`.")
@@ -155,57 +144,7 @@ def is_site_name(name: str) -> bool:
     return not device and bool(re.fullmatch(r"\w([\w .&-]{0,58}\w)?", name))
 
 
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest choice, or else lists some."""
-    by_lower = {choice.lower(): choice for choice in choices}
-    if close := difflib.get_close_matches(word.lower(), by_lower, n=1):
-        return f"Did you mean {by_lower[close[0]]!r}?"
-    shown = ", ".join(repr(choice[:40]) for choice in list(by_lower.values())[:15])
-    return f"Choose from {shown or 'nothing'}{', ...' if len(by_lower) > 15 else ''}."
-
-
-class _Section:
-    """A TOML table whose values are checked as they are taken."""
-
-    def __init__(self, values: dict[str, Any], where: str, known: tuple[str, ...] | None) -> None:
-        self.values, self.where = values, where
-        for key in values:
-            if known is not None and key not in known:
-                raise self.error(f"{key!r} is not a known key. {suggestion(key, known)}")
-
-    def error(self, message: str) -> FedGATError:
-        return FedGATError(f"{self.where} {message}")
-
-    def section(self, key: str, known: tuple[str, ...] | None) -> "_Section":
-        values = self.values.get(key, {})
-        if not isinstance(values, dict):
-            raise self.error(f"`{key}` must be a table, as in [{key}].")
-        return _Section(values, f"{self.where} [{key}]", known)
-
-    def text(self, key: str) -> str | None:
-        value = self.values.get(key)
-        if value is not None and not _is_text(value):
-            raise self.error(f"`{key}` must be text in quotes, not {value!r}.")
-        return value and value.strip()
-
-    def flag(self, key: str, default: bool) -> bool:
-        value = self.values.get(key, default)
-        if not isinstance(value, bool):
-            raise self.error(f"`{key}` must be true or false, without quotes, not {value!r}.")
-        return value
-
-    def columns(self, key: str, value: Any) -> list[str]:
-        names = value if isinstance(value, list) else [value]
-        if not all(map(_is_text, names)):
-            raise self.error(f"`{key}` must hold column names in quotes, not {value!r}.")
-        return list(dict.fromkeys(name.strip() for name in names))
-
-
-def _is_text(value: Any) -> bool:
-    return isinstance(value, str) and bool(value.strip()) and "\0" not in value
-
-
-def _table(site: _Section, kind: Kind) -> TableSpec | None:
+def _table(site: Section, kind: Kind) -> TableSpec | None:
     if kind not in site.values:
         return None
     role_keys = SHARED_ROLES + (EDGE_ROLES if kind == "edges" else ())
@@ -238,7 +177,7 @@ def _table(site: _Section, kind: Kind) -> TableSpec | None:
     )
 
 
-def _name(site: _Section) -> str:
+def _name(site: Section) -> str:
     name = site.text("name") or ""
     if not is_site_name(name):
         raise site.error(
@@ -248,22 +187,20 @@ def _name(site: _Section) -> str:
     return name
 
 
-def _policy(site: _Section) -> Policy:
+def _policy(site: Section) -> Policy:
     rules = site.section("policy", ("exchange", "min-group", "allow-unmasked", "share-metrics"))
-    partners, least = rules.values.get("exchange"), rules.values.get("min-group")
-    if not (least is None or (type(least) is int and least >= 1)):
-        raise rules.error(f"`min-group` must be a whole number from 1, not {least!r}.")
-    if isinstance(partners, list) and not all(map(_is_text, partners)):
+    partners = rules.values.get("exchange")
+    if isinstance(partners, list) and not all(map(is_text, partners)):
         raise rules.error(f"`exchange` must list site names in quotes, not {partners!r}.")
     return Policy(
         exchange=partners if isinstance(partners, list) else rules.flag("exchange", False),
-        min_group=least,
+        min_group=rules.whole("min-group", 1),
         unmasked=rules.flag("allow-unmasked", False) if "allow-unmasked" in rules.values else None,
         share_metrics=rules.flag("share-metrics", True),
     )
 
 
-def _time_unit(site: _Section) -> float | None:
+def _time_unit(site: Section) -> float | None:
     text = site.text("time-unit")
     if text is None:
         return None
@@ -278,7 +215,7 @@ def _time_unit(site: _Section) -> float | None:
     )
 
 
-def _encoding(section: _Section, default: str) -> str:
+def _encoding(section: Section, default: str) -> str:
     name = section.text("encoding") or default
     try:
         "a".encode(name)  # also refuses codecs that are not for text, such as "zip"
@@ -289,14 +226,14 @@ def _encoding(section: _Section, default: str) -> str:
     return codecs.lookup(name).name
 
 
-def _decimal(section: _Section) -> str | None:
+def _decimal(section: Section) -> str | None:
     mark = section.text("decimal")
     if mark not in (None, ".", ","):
         raise section.error(f'`decimal` must be "." or ",", not {mark!r}.')
     return mark
 
 
-def _date_format(section: _Section) -> str | None:
+def _date_format(section: Section) -> str | None:
     text = section.text("date-format")
     if text and text not in DATE_ORDERS and "%" not in text:
         raise section.error(

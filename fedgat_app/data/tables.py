@@ -1,22 +1,9 @@
 """A site's `[nodes]` and `[edges]` as tables of text cells."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING
-
-import numpy as np
-import pyarrow as pa
-
 from fedgat_app.data.sheet import Folder, Sheet
-from fedgat_app.data.spec import SiteSpec, TableSpec
-from fedgat_app.data.text import as_text, fold
+from fedgat_app.data.spec import TableSpec
+from fedgat_app.data.text import fold
 from fedgat_app.errors import FedGATError
-
-if TYPE_CHECKING:
-    import duckdb
-
-ROW = "_row"  # the column of `open_tables` that `Table.row` refers to
 
 
 def read_sheet(table: TableSpec, folder: Folder) -> Sheet:
@@ -38,21 +25,3 @@ def read_sheet(table: TableSpec, folder: Folder) -> Sheet:
                     f"{part.path} has no column {name!r}, which `{key}` names in site.toml."
                 )
     return sheet
-
-
-@contextmanager
-def open_tables(spec: SiteSpec, folder: Path) -> Iterator["duckdb.DuckDBPyConnection"]:
-    """A connection with the views `nodes` and `edges`, where the spec has them.
-
-    Every cell is trimmed text, or NULL where blank. The column `_row` counts rows from 0 in the
-    same order on every run, and is what a ledger's `Table.row` holds.
-    """
-    from fedgat_app.data.query import connect
-
-    files = Folder(folder, spec)
-    with connect(threads=pa.cpu_count()) as connection:
-        for table in spec.tables:
-            cells = read_sheet(table, files).cells
-            columns = {n: as_text(cells[n]) for n in cells.column_names if fold(n) != ROW}
-            connection.register(table.kind, pa.table(columns | {ROW: np.arange(cells.num_rows)}))
-        yield connection
