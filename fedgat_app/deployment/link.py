@@ -102,4 +102,5 @@ async def serve_coordinator(
                     await send(connection, reply.result())
                 except TimeoutError:
                     connection.transport.abort()
+                del frame, reply  # or both would still be in memory while the next one arrives
     return connection.close_code == RUN_OVER
