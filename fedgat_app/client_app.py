@@ -23,14 +23,14 @@ def simulation_only(
 
 @app.query(mods=[simulation_only])
 def roll_call(message: Message, context: Context) -> Message:
-    from fedgat_app.engines.hosted import answer_roll_call
+    from fedgat_app.engines.node import answer_roll_call
 
     return Message(answer_roll_call(message.content, context), reply_to=message)
 
 
 @app.train(mods=[simulation_only])
 def work(message: Message, context: Context) -> Message:
-    from fedgat_app.engines.hosted import answer
+    from fedgat_app.engines.node import answer
 
     return Message(answer(message.content, context), reply_to=message)
 

@@ -37,7 +37,7 @@ class Table:
     labels: NDArray[np.float32] | None  # [rows, labels]: 1, 0, or NaN where unlabelled
     label_time: NDArray[np.float64] | None
     split: NDArray[np.int8] | None  # index into SPLITS, or NO_ONE where blank
-    # Each row's position in the table that `open_tables` gives; NO_ONE for an unlisted node.
+    # Each row's position in its file or query result; NO_ONE for an unlisted node.
     row: NDArray[np.int64] | None = None
 
     def __len__(self) -> int:

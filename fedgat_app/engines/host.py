@@ -14,6 +14,7 @@ from fedgat_app.site.site import ERROR_FILE, Site, State
 from fedgat_app.site.store import Store
 from fedgat_app.site.workspace import Workspace
 
+Answered = dict[str, tuple[bytes, State]]  # each site's reply, and its new state
 ROOM = 2**30  # bytes of prepared data that stay in memory between requests, over all the sites
 
 
@@ -41,9 +42,7 @@ class Host:
             work = Workspace(folder, run / "sites" / name, out or run, store, self._threads)
             self.sites[name] = Site(work, (out or run) / "sites" / name)
 
-    def handle(
-        self, requests: dict[str, bytes], states: dict[str, State]
-    ) -> dict[str, tuple[bytes, State]]:
+    def handle(self, requests: dict[str, bytes], states: dict[str, State]) -> Answered:
         def one(name: str) -> tuple[bytes, State]:
             use_threads(self._threads)
             return self.sites[name].handle(requests[name], states.get(name, {}))

@@ -1,5 +1,6 @@
 """The coordinator's line to the sites, over any Flower Grid: ask, relay their mail, add up."""
 
+import textwrap
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -151,6 +152,7 @@ class Roster:
         for message in messages:
             if message.has_error():
                 reason = f"the node failed\n{message.error.reason or ''}".strip().splitlines()[-1]
+                reason = textwrap.shorten(reason, 300)  # Ray can write pages on one line
                 continue
             for site, data in carrier.unwrap(message.content).items():
                 # A node speaks only for its own sites, and a late reply answers nothing.
