@@ -15,9 +15,11 @@ from fedgat_app.data.generate import generate_sites
 from fedgat_app.engines.processes import Workspace, free_port
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+import cluster as harness
 from cluster import Cluster
 from relay import Relay
 
+harness.PATIENCE = 3600
 STEPS = 5  # in a round of `sync`, which also evaluates once
 COMMON = {"rounds": 7, "patience": 0, "threads": 1, "trees": False, "sketch-size": 256}
 CASES = {
@@ -35,11 +37,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sites", type=Path, help="default: a generated ledger of five banks")
     parser.add_argument("--delay", type=float, default=20, help="milliseconds, in each direction")
+    parser.add_argument("--once", action="store_true", help="only train and score, once")
+    parser.add_argument("--set", action="append", default=[], help="KEY=VALUE, for --once")
     options = parser.parse_args()
     with Workspace() as workspace, Relay(free_port()) as relay:
         folder = workspace.folder()
         if (sites := options.sites and options.sites.resolve()) is None:
             generate_sites(sites := folder / "sites")
+        if options.once:
+            settings = dict(pair.split("=", 1) for pair in options.set)
+            Cluster(workspace, sites).command("train", "--out=run", settings=settings)
+            return
         cluster = Cluster(workspace, sites, port=relay.port, listen=relay.target)
         print(f"| Seconds | Inline | Deployed | Deployed, {options.delay:g} ms each way |")
         print("| --- | --- | --- | --- |")

@@ -17,6 +17,7 @@ from fedgat_app.federation.run import run_federation
 from fedgat_app.report.progress import CLOSING
 
 POLL_SECONDS = 0.005
+SMALL_BATCH = 64  # such a step is mostly Python, so sites in one process would queue for the GIL
 
 
 def serve_simulation(grid: Grid, config: Config, out: Path, say: Callable[[str], None]) -> None:
@@ -37,7 +38,10 @@ def serve_simulation(grid: Grid, config: Config, out: Path, say: Callable[[str],
             if not (sites := run / "ledger").exists():  # a resumed run has one
                 generate_sites(sites, seed=config.seed)
         find_sites(sites)  # so that a mistake is reported once, and in plain words
-        paths = ConfigRecord({"sites": str(sites), "run": str(run), "threads": config.threads})
+        small = 0 < config.batch_size <= SMALL_BATCH
+        paths = ConfigRecord(
+            {"sites": str(sites), "run": str(run), "threads": config.threads, "spread": small}
+        )
         # Each of a run's hundred trips would otherwise end in a sleep of up to 0.1 s.
         grid.pull_interval = POLL_SECONDS  # type: ignore[attr-defined]
         metrics = run_federation(Roster(grid, RecordDict({PATHS: paths})), config, run, say)

@@ -58,12 +58,14 @@ def _answerer(context: Context) -> "Host | _Workers":
 
 
 @lru_cache(maxsize=1)  # Ray moves nodes between actors, so an actor is ready for any site
-def _answerer_for(nodes: int, sites: str, run: str, threads: int) -> "Host | _Workers":
+def _answerer_for(
+    nodes: int, sites: str, run: str, threads: int, spread: bool
+) -> "Host | _Workers":
     count = len(find_sites(Path(sites)))
     workers, _ = divide_cores(count, threads)
-    if nodes >= count or workers == 1:
-        return _host(sites, run, threads)
-    return _Workers(workers, (sites, run, threads))
+    if spread and nodes < count and workers > 1:
+        return _Workers(workers, (sites, run, threads))
+    return _host(sites, run, threads)
 
 
 def _host(sites: str, run: str, threads: int) -> "Host":
@@ -82,7 +84,7 @@ class _Worker:
 
 
 class _Workers:
-    """Ray actors for one node's sites. As threads, their small steps would queue for the GIL."""
+    """Ray actors that share one node's sites."""
 
     def __init__(self, count: int, paths: tuple[str, str, int]) -> None:
         import ray

@@ -7,6 +7,9 @@ from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from uuid import uuid4
+
+import numpy as np
 
 from fedgat_app import __version__
 from fedgat_app.errors import FedGATError, Refusal
@@ -37,7 +40,8 @@ JOBS = {
 ERROR_FILE = "error.log"
 
 # "gate" is the gate's memory and "kept" what finished jobs left. An unfinished job adds "job",
-# the request that began it, and "mail 1", "mail 2", ...
+# the request that began it, and "mail 1", "mail 2", ... Each of those names an entry of the store:
+# Flower copies the state both ways with every message, and mail can be large.
 State = dict[str, bytes]
 
 
@@ -86,9 +90,11 @@ class Site:
     def _reply(self, request: m.Request, gate: Gate, state: State) -> m.Reply:
         mail = gate.admit(request)
         if request.job is None:
-            state[f"mail {_mails(state) + 1}"] = pack(mail)
+            key = f"mail-{uuid4()}"
+            self.work.store.put(key, {s: np.frombuffer(sent, np.uint8) for s, sent in mail.items()})
+            state[f"mail {_mails(state) + 1}"] = key.encode()
         else:
-            _drop_job(state)
+            self._drop_job(state)
             state["kind"] = type(request.job).__name__.encode()
             if isinstance(request.job, m.Greet | m.Join | m.Reveal):
                 return gate.handshake(request.job)
@@ -97,7 +103,7 @@ class Site:
             state["job"] = state.get("job") or pack(begun)
             state["trip"] = pack(begun.trip)
             return gate.send(result)
-        _drop_job(state)
+        self._drop_job(state)
         state["kept"] = pack(kept)
         return gate.answer(begun.trip, result)
 
@@ -109,7 +115,7 @@ class Site:
         try:
             for index in range(running.taken, _mails(state) + 1):
                 if index:
-                    mail = unpack(state[f"mail {index}"])
+                    mail: Mail = self.work.store.get(state[f"mail {index}"].decode())
                     outgoing = running.steps.send({s: unpack(letter) for s, letter in mail.items()})
                 else:
                     outgoing = next(running.steps)
@@ -122,6 +128,11 @@ class Site:
         job = pkgutil.resolve_name(f"fedgat_app.site.{JOBS[type(request.job)]}")
         result = job(self.work, request.job, kept)
         return (yield from result) if isinstance(result, Generator) else result
+
+    def _drop_job(self, state: State) -> None:
+        self.work.store.forget("mail-")
+        for key in state.keys() - {"gate", "kept", "kind"}:
+            del state[key]
 
 
 def log_failure(logs: Path, error: Exception) -> None:
@@ -143,8 +154,3 @@ def _readable(data: bytes) -> m.Request:
 
 def _mails(state: State) -> int:
     return sum(key.startswith("mail ") for key in state)
-
-
-def _drop_job(state: State) -> None:
-    for key in state.keys() - {"gate", "kept", "kind"}:
-        del state[key]
