@@ -10,6 +10,7 @@ import argparse
 import json
 import os
 import shlex
+import statistics
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -79,10 +80,16 @@ def run_all(work: Path, sites: Path, title: str, options: argparse.Namespace) ->
     for name, command in commands(work, sites, options.set, trained).items():
         if name in only and not (name == "partition" and options.sites):
             run = measure(*command, cwd=HERE.parent, env=environment)
-            metrics = work / name / "metrics.json"
-            rounds = len(json.loads(metrics.read_bytes())["rounds"]) if metrics.exists() else ""
-            cells = f"{title} | {name} | {run.seconds:.2f} | {run.gibibytes:.2f} | {rounds}"
-            print(f"| {cells} |", flush=True)
+            cells = f"{title} | {name} | {run.seconds:.2f} | {run.gibibytes:.2f}"
+            print(f"| {cells} | {rounds_of(work / name / 'metrics.json')} |", flush=True)
+
+
+def rounds_of(metrics: Path) -> str:
+    """The first round is left out of the median: it builds graphs, and has nothing to validate."""
+    rounds = json.loads(metrics.read_bytes())["rounds"] if metrics.exists() else []
+    if len(rounds) < 2:
+        return ""
+    return f"{len(rounds)} of {statistics.median(r['seconds'] for r in rounds[1:]):.2f} s"
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgat_app.data.ledger import NO_ONE
-from fedgat_app.models.graph import Graph, Index, Lists, Matrix, runs
+from fedgat_app.models.graph import Graph, Index, Lists, Matrix, runs, stable_order
 
 Floats = NDArray[np.floating]
 INCOMING, LINK, OUTGOING = -1, 0, 1
@@ -30,11 +30,6 @@ class Events:
 
     def __len__(self) -> int:
         return len(self.node)
-
-
-def stable_order(groups: Index) -> Index:
-    """A stable argsort of values below 2³¹, five times faster than numpy's own."""
-    return np.sort((groups << 32) | np.arange(len(groups))) & 0xFFFFFFFF
 
 
 def first_of_run(*columns: NDArray[np.generic]) -> NDArray[np.bool_]:

@@ -9,9 +9,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgat_app.data.events import Floats, first_of_run, run_start, stable_order
+from fedgat_app.data.events import Floats, first_of_run, run_start
 from fedgat_app.data.ledger import NO_ONE
-from fedgat_app.models.graph import Index
+from fedgat_app.models.graph import Index, stable_order
 
 HOUR, DAY = 3600.0, 86400.0
 WINDOWS = {"hour": HOUR, "day": DAY, "week": 7 * DAY}

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fedgat_app.models.batch import Hop, Placement
-from fedgat_app.models.graph import Index, starts_of
+from fedgat_app.models.graph import Index, stable_order, starts_of
 from fedgat_app.models.linear import Linear, linear
 
 SLOPE = 0.2
@@ -34,7 +34,7 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, hop: Hop) -> Tensor:
         _, heads, head_size = self.a.shape
         # aᵀ W x = (Wᵀ a)ᵀ x, so the scores come straight from x.
-        folded = (self.a.unsqueeze(-1) * self.project.weight.view(heads, head_size, -1)).sum(2)
+        folded = torch.bmm(self.a.transpose(0, 1), self.project.weight.view(heads, head_size, -1))
         scores = linear(x, folded.flatten(0, 1)).to(self.a.dtype)
         return self.out(_Attend.apply(self.project(x), scores, hop)).relu_()
 
@@ -44,19 +44,19 @@ class _Groups:
 
     def __init__(self, by: Index, far: Index, size: int, heads: int, device: torch.device) -> None:
         put = Placement(device).index
-        order = np.argsort(by, kind="stable")
+        order = stable_order(by)
         lengths = np.bincount(by, minlength=size)
         start = starts_of(lengths)[:-1]
         self.by, self.order, self.start = put(by), put(order), put(start)
 
         # One bag for each (group, head), over the rows of a [nodes * heads, size] matrix.
-        head = np.arange(heads)
-        bag_start = (start * heads)[:, None] + lengths[:, None] * head
-        slots = bag_start.repeat(lengths, axis=0)
-        slots += (np.arange(len(by)) - start.repeat(lengths))[:, None]
-        weight, row = np.empty(slots.size, np.int64), np.empty(slots.size, np.int64)
-        weight[slots], row[slots] = order[:, None] * heads + head, far[order, None] * heads + head
-        self.weight, self.row, self.bag_start = put(weight), put(row), put(bag_start.ravel())
+        bag_lengths = lengths.repeat(heads)
+        bag_start = starts_of(bag_lengths)[:-1]
+        bag = np.arange(size * heads).repeat(bag_lengths)
+        message = order[np.arange(len(bag)) + (start.repeat(heads) - bag_start)[bag]]
+        head = np.tile(np.arange(heads), size)[bag]
+        self.weight, self.row = put(message * heads + head), put(far[message] * heads + head)
+        self.bag_start = put(bag_start)
 
     def reduce(self, values: Tensor, mode: int = SUM) -> Tensor:
         """[messages, heads] → [groups, heads]."""
@@ -79,7 +79,7 @@ def _groups(hop: Hop, end: str, size: int, heads: int, device: torch.device) -> 
 
 
 class _Attend(torch.autograd.Function):
-    """values [rows, heads * size] and scores [rows, 2 * heads] → [hop.size, heads * size]."""
+    """values [rows, heads * size] and scores [rows, heads * 2] → [hop.size, heads * size]."""
 
     @staticmethod
     def forward(ctx: Any, values: Tensor, scores: Tensor, hop: Hop) -> Tensor:
@@ -87,8 +87,8 @@ class _Attend(torch.autograd.Function):
         by_node = _groups(hop, "node", hop.size, heads, values.device)
         if "other index" not in hop.layouts:
             hop.layouts["other index"] = Placement(values.device).index(hop.other)
-        logits = scores[: hop.size, :heads].contiguous().index_select(0, by_node.by)
-        logits += scores[:, heads:].contiguous().index_select(0, hop.layouts["other index"])
+        logits = scores[: hop.size, 0::2].contiguous().index_select(0, by_node.by)
+        logits += scores[:, 1::2].contiguous().index_select(0, hop.layouts["other index"])
         logits = F.leaky_relu_(logits, SLOPE)
         alpha = (logits - by_node.reduce(logits, MAX).index_select(0, by_node.by)).exp_()
         alpha /= by_node.reduce(alpha).index_select(0, by_node.by)
@@ -121,6 +121,6 @@ class _Attend(torch.autograd.Function):
         d_logits = torch.ops.aten.leaky_relu_backward(d_logits, logits, SLOPE, True)
 
         d_scores = alpha.new_zeros(len(values), 2 * heads)
-        d_scores[: hop.size, :heads] = by_node.reduce(d_logits)
-        d_scores[:, heads:] = by_other.reduce(d_logits)
+        d_scores[: hop.size, 0::2] = by_node.reduce(d_logits)
+        d_scores[:, 1::2] = by_other.reduce(d_logits)
         return by_other.weighted_sum(grad, alpha), d_scores, None

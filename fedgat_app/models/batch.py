@@ -29,7 +29,7 @@ class Placement:
     dtype: torch.dtype = torch.float32
 
     def index(self, array: NDArray[Any]) -> Tensor:
-        return torch.as_tensor(array, device=self.device)
+        return torch.from_numpy(array).to(self.device)
 
     def values(self, array: NDArray[Any]) -> Tensor:
         return torch.from_numpy(array).to(self.device, self.dtype)

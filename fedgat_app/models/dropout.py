@@ -1,4 +1,4 @@
-"""Dropout with a seed of its own, so that a stage can be computed again to the same bits."""
+"""Dropout with a seed of its own, so that a step can be computed again to the same bits."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,8 +6,6 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
-
-from fedgat_app.hashing import seed_of
 
 
 @dataclass
@@ -17,9 +15,6 @@ class Dropout:
     rate: float = 0.0
     seed: int = 0
     generator: torch.Generator | None = None  # on a GPU, draws from this instead
-
-    def at(self, stage: int) -> "Dropout":
-        return Dropout(self.rate, seed_of(self.seed, stage), self.generator)
 
     def __call__(self, x: Tensor) -> Tensor:
         if not self.rate:

@@ -74,15 +74,15 @@ class _Recurrence(torch.autograd.Function):
         weight, r_and_z, before, recalled, n = ctx.saved_tensors
         sizes, size = ctx.sizes, weight.shape[1]
         r, z = r_and_z.split(size, dim=1)
-        aten = torch.ops.aten
 
         # Each gate's gradient is the state's times a factor that is known beforehand, for all
         # steps at once. That leaves the loop one product and three small operations.
-        d_n = aten.tanh_backward(1 - z, n)
+        left = 1 - z
+        d_n = torch.ops.aten.tanh_backward(left, n)
         d_gates = n.new_empty(len(n), 3, size)
-        aten.sigmoid_backward(d_n * recalled, r, grad_input=d_gates[:, 0])
-        aten.sigmoid_backward(before - n, z, grad_input=d_gates[:, 1])
         torch.mul(d_n, r, out=d_gates[:, 2])
+        torch.mul(d_gates[:, 2], torch.addcmul(recalled, recalled, r, value=-1), out=d_gates[:, 0])
+        torch.mul((before - n).mul_(z), left, out=d_gates[:, 1])
         d_state = grad.clone(memory_format=torch.contiguous_format)
         steps = zip(*(part.split_with_sizes(sizes) for part in (d_gates, d_n, z)), strict=True)
         for step, (step_gates, step_n, step_z) in reversed(list(enumerate(steps))):

@@ -57,13 +57,12 @@ class Network(nn.Module):
     def stage(self, earlier: list[Tensor], batch: Batch, dropout: Dropout) -> Tensor:
         """The stage that follows `earlier`."""
         if earlier:
-            return self.layer(len(earlier), earlier, batch, dropout.at(len(earlier)))
+            return self.layer(len(earlier), earlier, batch, dropout)
         x = self.node_columns(batch.x, batch.placement.dtype)
         return x if self.embed is None else self.embed(x).relu_()
 
-    def read_out(self, last: Tensor, ends: Tensor, row_x: Tensor, dropout: Dropout) -> Tensor:
+    def read_out(self, last: Tensor, ends: Tensor, row_x: Tensor, drop: Dropout) -> Tensor:
         """Logits, [scored rows, labels]."""
-        drop = dropout.at(len(self.stages))
         parts = [last.index_select(0, end) for end in ends]
         if self.skip is not None:
             matrices = row_x.split([layout.columns for layout in self.shape.rows], dim=1)

@@ -7,10 +7,9 @@ from itertools import pairwise
 import numpy as np
 import scipy.sparse as sp
 
-from fedgat_app.data.events import stable_order
 from fedgat_app.data.ledger import NO_ONE, Ledger
 from fedgat_app.data.walks import is_hub, who_pays_whom
-from fedgat_app.models.graph import Index, Lists
+from fedgat_app.models.graph import Index, Lists, stable_order
 
 Walk = tuple[int, ...]  # accounts
 
