@@ -12,6 +12,8 @@ from torch import Tensor
 from fedgat_app.hashing import scramble
 from fedgat_app.models.graph import Graph, Index, Matrix, runs
 
+ROWS_IN_STEPS_OF = 32  # so that the widest product meets shapes whose kernels are compiled already
+
 
 class Reach(NamedTuple):
     """How far a network reads."""
@@ -76,7 +78,7 @@ class Batch:
 
     nodes: Index  # the graph's index of each row of stage 0
     targets: int
-    x: Tensor
+    x: Tensor  # their columns, then a few rows that nothing reads
     hops: list[Hop]
     history: History | None
     ends: Tensor  # [1 or 2, scored rows]: the node, or a transfer's payer and payee
@@ -151,7 +153,7 @@ def receptive_field(
     return Batch(
         nodes,
         targets,
-        placement.rows(graph.x, nodes),
+        placement.rows(graph.x, np.append(nodes, nodes[: -len(nodes) % ROWS_IN_STEPS_OF])),
         hops,
         history,
         placement.index(local_ends[: ends.size].reshape(ends.shape)),

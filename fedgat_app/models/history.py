@@ -6,6 +6,7 @@
 Nodes are projected before they are gathered, and the GRU never sees padding.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -37,64 +38,71 @@ class HistoryEncoder(nn.Module):
         return states.index_copy_(0, history.ranked, self._last_states(fused, history.sizes))
 
     def _last_states(self, packed: Tensor, sizes: list[int]) -> Tensor:
-        w_input, w_state, b_input, b_state = self.gru.parameters()
-        gates = linear(packed, w_input, b_input)
-        return _Recurrence.apply(gates, w_state.to(gates.dtype), b_state.to(gates.dtype), sizes)
+        gru = self.gru
+        gates = linear(packed, gru.weight_ih, gru.bias_ih)
+        return _Recurrence.apply(gates, gru.weight_hh.to(gates), gru.bias_hh.to(gates), sizes)
 
 
 class _Recurrence(torch.autograd.Function):
     """nn.GRU's recurrence over packed input gates [events, 3 * size] → each last state.
 
-    Autograd would keep a dozen tensors a step and zero-fill a gradient for every slice.
+    Autograd would keep a dozen tensors a step and zero-fill a gradient for every slice. In a small
+    batch each call costs more than its arithmetic, so the loops get their views ready-made.
     """
 
     @staticmethod
     def forward(ctx: Any, gates: Tensor, weight: Tensor, bias: Tensor, sizes: list[int]) -> Tensor:
         size = weight.shape[1]
         state = gates.new_zeros(sizes[0], size)
-        r_and_z = gates.new_empty(len(gates), 2 * size)
-        before, recalled, candidate = gates.new_empty(3, len(gates), size)
-        buffers = (*gates.split(2 * size, dim=1), r_and_z, before, recalled, candidate)
-        for step, (in_rz, in_n, rz, h, h_n, n) in enumerate(
-            zip(*(buffer.split_with_sizes(sizes) for buffer in buffers), strict=True)
+        before, candidate = gates.new_empty(2, len(gates), size)
+        # [r, z, what the candidate recalls of the state], so far without the state's part.
+        sums = gates + bias
+        r_and_z, recalled = sums.split_with_sizes([2 * size, size], 1)
+        recalled.copy_(bias[2 * size :])
+        buffers = (sums, r_and_z, *r_and_z.chunk(2, 1), recalled, gates[:, 2 * size :])
+        for step, (all_three, rz, r, z, h_n, in_n, h, n) in enumerate(
+            _by_step(sizes, *buffers, before, candidate)
         ):
-            active = state[: sizes[step]]
+            active = state.narrow(0, 0, sizes[step])
             h.copy_(active)
-            from_state = product(h, weight, bias) if step else bias.expand(len(h), -1)
-            torch.add(in_rz, from_state[:, : 2 * size], out=rz).sigmoid_()
-            h_n.copy_(from_state[:, 2 * size :])
-            torch.addcmul(in_n, rz[:, :size], h_n, out=n).tanh_()
-            torch.lerp(n, h, rz[:, size:], out=active)
+            if step:
+                all_three += product(h, weight)
+            rz.sigmoid_()
+            torch.addcmul(in_n, r, h_n, out=n).tanh_()
+            torch.lerp(n, h, z, out=active)
         ctx.sizes = sizes
-        ctx.save_for_backward(weight, r_and_z, before, recalled, candidate)
+        ctx.save_for_backward(weight, sums, before, candidate)
         return state
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
-        weight, r_and_z, before, recalled, n = ctx.saved_tensors
-        sizes, size = ctx.sizes, weight.shape[1]
-        r, z = r_and_z.split(size, dim=1)
+        weight, sums, before, n = ctx.saved_tensors
+        sizes, (r, z, recalled) = ctx.sizes, sums.chunk(3, 1)
 
         # Each gate's gradient is the state's times a factor that is known beforehand, for all
         # steps at once. That leaves the loop one product and three small operations.
+        d_sums = torch.empty_like(sums)
+        d_r, d_z, d_recalled = d_sums.chunk(3, 1)
         left = 1 - z
         d_n = torch.ops.aten.tanh_backward(left, n)
-        d_gates = n.new_empty(len(n), 3, size)
-        torch.mul(d_n, r, out=d_gates[:, 2])
-        torch.mul(d_gates[:, 2], torch.addcmul(recalled, recalled, r, value=-1), out=d_gates[:, 0])
-        torch.mul((before - n).mul_(z), left, out=d_gates[:, 1])
-        d_state = grad.clone(memory_format=torch.contiguous_format)
-        steps = zip(*(part.split_with_sizes(sizes) for part in (d_gates, d_n, z)), strict=True)
-        for step, (step_gates, step_n, step_z) in reversed(list(enumerate(steps))):
-            active = d_state[: sizes[step]]
-            step_gates *= active.unsqueeze(1)
+        torch.mul(d_n, r, out=d_recalled)
+        torch.mul(d_recalled, torch.addcmul(recalled, recalled, r, value=-1), out=d_r)
+        torch.mul((before - n).mul_(z), left, out=d_z)
+
+        d_state, back = grad.clone(memory_format=torch.contiguous_format), weight.T
+        steps = _by_step(sizes, d_sums, d_sums.unflatten(1, (3, -1)), d_n, z)
+        for step, (flat, by_gate, step_n, step_z) in reversed(list(enumerate(steps))):
+            active = d_state.narrow(0, 0, sizes[step])
+            by_gate *= active.unsqueeze(1)
             step_n *= active
             if step:
-                through_gates = product(step_gates.flatten(1), weight.T)
-                torch.addcmul(through_gates, active, step_z, out=active)
+                torch.addcmul(product(flat, back), active, step_z, out=active)
 
         later = slice(sizes[0], None)  # the state before a first event is zero
-        d_weight = weight_gradient(d_gates[later].flatten(1), before[later])
-        d_bias = d_gates.sum(0).flatten()
-        d_gates[:, 2] = d_n  # the input's share of the candidate does not pass the reset gate
-        return d_gates.flatten(1), d_weight, d_bias, None
+        d_weight, d_bias = weight_gradient(d_sums[later], before[later]), d_sums.sum(0)
+        d_recalled.copy_(d_n)  # the input's share of the candidate does not pass the reset gate
+        return d_sums, d_weight, d_bias, None
+
+
+def _by_step(sizes: list[int], *packed: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    return zip(*(tensor.split_with_sizes(sizes) for tensor in packed), strict=True)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 # torch's float32 products go to MKL, which runs at half speed on AMD processors. oneDNN does
-# not, but it compiles a kernel for each new shape, which only a large product repays.
+# not, but it compiles a kernel for each new shape, which only a large or repeated product repays.
 ONEDNN_FROM = 2**23  # multiplications
 HAS_ONEDNN = (
     torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
