@@ -133,6 +133,13 @@ def test_the_threshold_is_the_best_f1_or_keeps_to_a_cap_on_fpr():
         assert np.sum(logits >= head.threshold) == alerts
 
 
+def test_a_detector_with_no_skill_does_not_flood_the_queue():
+    logits, labels = np.arange(1000.0), (np.arange(1000) % 100 == 0).astype(np.float32)
+    head = Head()
+    head.choose_threshold(logits, labels, 0)
+    assert 0 < np.sum(logits >= head.threshold) <= 5 * labels.sum()
+
+
 def test_the_blend_calibrates():
     rng = np.random.default_rng(0)
     true = rng.normal(-2, 2, 20_000)

@@ -15,6 +15,7 @@ from fedgat_app.models.graph import Matrix
 from fedgat_app.site.trees import has_both_classes
 
 ENOUGH_CASES = 30  # fewer cannot tell which part is better, so the blend stays even
+MOST_ALERTS_PER_CASE = 5  # a weak detector would reach its best F1 by flagging most rows
 PRIOR = 4.0  # pulls the weights towards their plain values
 LEAST_WEIGHT = 1e-3  # so that scores still rank rows when validation trusts neither part
 
@@ -55,7 +56,9 @@ class Head:
         if max_fpr and (labels == 0).any():
             self.threshold = float(between[np.sum(misses <= max_fpr * misses[-1])])
         elif has_both_classes(labels):
-            self.threshold = float(between[1 + np.argmax(hits / (hits + misses + hits[-1]))])
+            allowed = max(np.sum(hits + misses <= MOST_ALERTS_PER_CASE * hits[-1]), 1)
+            half_f1 = hits / (hits + misses + hits[-1])
+            self.threshold = float(between[1 + np.argmax(half_f1[:allowed])])
 
 
 def _regress(parts: list[Values], labels: Matrix) -> list[float]:
