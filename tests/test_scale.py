@@ -1,6 +1,8 @@
 """What keeps a large site within bounds, on sites small enough to check."""
 
 import filecmp
+from collections import Counter
+from itertools import cycle
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +16,11 @@ from fedgat_app.config import Config
 from fedgat_app.data.generate import generate_sites
 from fedgat_app.data.metrics import areas
 from fedgat_app.data.sampling import sample_of
+from fedgat_app.data.spec import find_sites
 from fedgat_app.engines import host
 from fedgat_app.engines.simulation import simulate
 from fedgat_app.models.network import Network
-from fedgat_app.site import embedded, store
+from fedgat_app.site import embedded, store, workspace
 from fedgat_app.site.store import Store
 
 QUICK = {"rounds": 2, "sketch-size": 64, "threads": 1}
@@ -107,6 +110,25 @@ def test_activations_are_bounded_by_the_batch_even_beside_hubs(tmp_path, monkeyp
     api.train(tmp_path / "sites", tmp_path / "run", QUICK | settings)
     api.write_scores(tmp_path / "sites", tmp_path / "run", tmp_path / "alerts", top=3)
     assert 64 < max(rows) <= 64 * (1 + 3 + 2)
+
+
+def test_no_site_is_read_or_prepared_twice_whichever_process_is_asked(sites, tmp_path, monkeypatch):
+    calls = Counter()
+
+    def count(module, name):
+        original = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a, **k: calls.update([name]) or original(*a, **k))
+
+    for name in ("read_ledger", "context_features", "activity"):
+        count(workspace, name)
+    count(workspace.ev, "graph_of")
+
+    def in_turn(roster, first):
+        hosts = cycle([host.Host(find_sites(sites), tmp_path, shared=True) for _ in range(3)])
+        first.handle = lambda *request: next(hosts).handle(*request)
+
+    run_inline(sites, tmp_path, {"rounds": 3, "trees": True}, in_turn)
+    assert calls == {"read_ledger": 3, "context_features": 3, "activity": 9, "graph_of": 9}
 
 
 def test_workers_behind_one_node_give_the_inline_model(sites, tmp_path):

@@ -1,6 +1,6 @@
 """Training the detectors that are compared, and keeping their test scores."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +18,7 @@ from fedgat_app.engines.inline import inline_federation
 from fedgat_app.federation.run import run_federation
 from fedgat_app.hashing import scramble, seed_of
 from fedgat_app.models.graph import Index
+from fedgat_app.report.progress import Say
 from fedgat_app.site.assessment import assessment_of
 from fedgat_app.site.detector import head_categories, head_columns, head_examples
 from fedgat_app.site.embedded import parts_of
@@ -25,7 +26,6 @@ from fedgat_app.site.head import Head
 from fedgat_app.site.trees import Examples, search_trees, tree_logits
 from fedgat_app.site.workspace import Workspace
 
-Say = Callable[[str], None]
 Works = dict[str, Workspace]
 HELD = (VALIDATION, TEST)
 

@@ -25,8 +25,8 @@ from fedgat_app.deployment.homes import CA_FILE, Bank, Coordinator, Home
 from fedgat_app.engines.processes import Workspace, free_port
 from fedgat_app.engines.simulation import SWITCHES
 from fedgat_app.errors import FedGATError
+from fedgat_app.report.progress import Say
 
-Say = Callable[[str], None]
 FLOWER_LOG, PROXY_LOG = "flower.log", "proxy.log"
 POLL_SECONDS, RETRY_SECONDS, GOODBYE_SECONDS = 0.25, 3, 10
 ACTIVATION_REFUSED = b"Failed to initialize the connection to the SuperLink.\n[code: "

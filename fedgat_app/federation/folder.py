@@ -9,12 +9,13 @@ from filelock import FileLock, Timeout
 
 from fedgat_app.errors import FedGATError
 from fedgat_app.output import check_free, partial_folder, publish
+from fedgat_app.protocol.checkpoints import Checkpoints
 
-CHECKPOINTS, SCRATCH, LOCK = "checkpoints", "scratch", "run.lock"
+SCRATCH, LOCK = "scratch", "run.lock"
 
 
 def can_resume(out: Path) -> bool:
-    return any(partial_folder(out).glob(f"{CHECKPOINTS}/*.msgpack"))
+    return bool(Checkpoints(partial_folder(out)).rounds())
 
 
 def resume_hint(out: Path) -> str:
@@ -53,8 +54,9 @@ def run_folder(out: Path, *, resume: bool) -> Iterator[Path]:
             yield partial
             publish(partial, out)
         # Only now: until the rename, a crash had to be able to resume.
-        for folder in (out / SCRATCH, out / CHECKPOINTS, *out.glob(f"sites/*/{CHECKPOINTS}")):
-            shutil.rmtree(folder, ignore_errors=True)
+        for home in (out, *out.glob("sites/*")):
+            shutil.rmtree(Checkpoints(home).folder, ignore_errors=True)
+        shutil.rmtree(out / SCRATCH, ignore_errors=True)
         (out / LOCK).unlink(missing_ok=True)
     except (FedGATError, OSError) as error:
         raise FedGATError(f"{str(error).rstrip('.')}.{resume_hint(out)}") from error

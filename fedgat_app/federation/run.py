@@ -1,7 +1,6 @@
 """A whole run at the coordinator, from the sites' descriptions to metrics.json."""
 
 import time
-from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -23,9 +22,7 @@ from fedgat_app.federation.variants import strategy_class
 from fedgat_app.models.build import build_network, flatten, weights_of
 from fedgat_app.protocol import stored
 from fedgat_app.protocol.messages import Describe, Description, Encode
-from fedgat_app.report.progress import round_line
-
-Say = Callable[[str], None]
+from fedgat_app.report.progress import Say, round_line
 
 
 def run_federation(roster: Roster, config: Config, out: Path, say: Say) -> dict[str, Any]:

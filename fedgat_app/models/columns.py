@@ -63,6 +63,11 @@ class PiecewiseColumns(Columns):
             self.width = VECTOR * layout.columns
 
     def of_binned(self, position: Tensor) -> list[Tensor]:
-        middles = torch.arange(self.ramps.shape[1], device=position.device) - 0.5
-        risen = (position.T.contiguous().unsqueeze(2) - middles).clamp_(-0.5, 0.5)
-        return [torch.baddbmm(self.bias, risen, self.ramps).relu_().transpose(0, 1).flatten(1)]
+        # A value lies on one ramp, with those before it at +½ and those after it at -½.
+        columns, count, _ = self.ramps.shape
+        foot = self.bias + self.ramps.cumsum(1) - self.ramps - self.ramps.sum(1, keepdim=True) / 2
+        ramp = (position + 1).floor_().clamp_(max=count - 1)
+        risen = (position + 1 - ramp).view(-1, 1)
+        index = (ramp.long() + count * torch.arange(columns, device=ramp.device)).view(-1)
+        start, slope = (table.flatten(0, 1).index_select(0, index) for table in (foot, self.ramps))
+        return [torch.addcmul(start, risen, slope).relu_().view(len(position), columns * VECTOR)]

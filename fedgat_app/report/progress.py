@@ -1,8 +1,10 @@
 """A round as one line of the log, and back: the log is all that a Flower run sends its caller."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
+Say = Callable[[str], None]  # tells the user a line
 CLOSING = "Finished."
 ROUND = re.compile(r"Round (\d+)/(\d+): (.*)")
 

@@ -15,8 +15,8 @@ from fedgat_app.data.ledger import SPLITS, TEST, VALIDATION
 from fedgat_app.data.metrics import Values, areas, figures, mean_pr_auc
 from fedgat_app.models.graph import Matrix
 from fedgat_app.protocol import stored
-from fedgat_app.report.curves import calibration, pr_curve
 from fedgat_app.report.run_page import write_run_page
+from fedgat_app.site.curves import calibration, pr_curve
 from fedgat_app.site.detector import Detector, Opinions
 from fedgat_app.site.workspace import Workspace
 

@@ -143,8 +143,8 @@ def _samples(work: Workspace) -> dict[str, Fitted]:
         ledger, rows = work.ledger, np.flatnonzero(work.split == TRAIN)
         nodes, edges = rows, np.flatnonzero(work.transfers(TRAIN))
         if ledger.labelled == "edges":
-            nodes, edges = np.unique(work.ends(rows)), rows
-            nodes = nodes[nodes < ledger.owned]
+            transfers = np.bincount(work.ends(rows).ravel())
+            nodes, edges = np.flatnonzero(transfers[: ledger.owned]), rows
             nodes = nodes[work.boundary.born[nodes] == TRAIN]
         nodes, edges = _thinned(nodes, ledger.nodes), _thinned(edges, ledger.edges)
         rows = _thinned(rows, ledger.rows)
