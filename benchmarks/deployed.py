@@ -12,7 +12,7 @@ from pathlib import Path
 
 from fedgat_app import api
 from fedgat_app.data.generate import generate_sites
-from fedgat_app.engines.processes import Workspace, free_port
+from fedgat_app.engines.processes import Janitor, free_port
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 import cluster as harness
@@ -40,15 +40,15 @@ def main() -> None:
     parser.add_argument("--once", action="store_true", help="only train and score, once")
     parser.add_argument("--set", action="append", default=[], help="KEY=VALUE, for --once")
     options = parser.parse_args()
-    with Workspace() as workspace, Relay(free_port()) as relay:
-        folder = workspace.folder()
+    with Janitor() as janitor, Relay(free_port()) as relay:
+        folder = janitor.folder()
         if (sites := options.sites and options.sites.resolve()) is None:
             generate_sites(sites := folder / "sites")
         if options.once:
             settings = dict(pair.split("=", 1) for pair in options.set)
-            Cluster(workspace, sites).command("train", "--out=run", settings=settings)
+            Cluster(janitor, sites).command("train", "--out=run", settings=settings)
             return
-        cluster = Cluster(workspace, sites, port=relay.port, listen=relay.target)
+        cluster = Cluster(janitor, sites, port=relay.port, listen=relay.target)
         print(f"| Seconds | Inline | Deployed | Deployed, {options.delay:g} ms each way |")
         print("| --- | --- | --- | --- |")
         for number, (case, (settings, parts)) in enumerate(CASES.items()):

@@ -13,7 +13,7 @@ from fedgat_app.config import Config, Scalar
 from fedgat_app.data.spec import find_sites
 from fedgat_app.engines.cores import divide_cores
 from fedgat_app.errors import FedGATError
-from fedgat_app.federation.folder import SCRATCH, run_folder, tidy
+from fedgat_app.federation.folder import remove_scratch, run_folder, tidy
 from fedgat_app.output import check_free, staged
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def write_scores(
                 host.sites[name].work.sketch_key = offline_sketch_key(run, frame.partners)
             results = run_scoring(roster, models, since=since, top=top, say=say)
         shutil.rmtree(folder / "sites")  # the sites' logs: nothing left this machine
-        shutil.rmtree(folder / SCRATCH, ignore_errors=True)
+        remove_scratch(folder)
         stored.write_json(folder / stored.METRICS_FILE, {"since": since, "sites": results})
     return results
 

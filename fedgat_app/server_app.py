@@ -19,7 +19,7 @@ say = partial(print, flush=True)
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     if HOME_VARIABLE not in os.environ:
-        from fedgat_app.engines.hosted import serve_simulation
+        from fedgat_app.engines.coordinator import serve_simulation
 
         config = Config.from_settings(context.run_config)
         serve_simulation(grid, config, Path(config.out or f"runs/{context.run_id}"), say)

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import psutil
 import pytest
+from fedgat_app.site.workspace import simulated_sketch_key
 
 from fedgat_app.data.spec import find_sites
 from fedgat_app.deployment.services import switches
 from fedgat_app.engines.processes import free_port
-from fedgat_app.site.workspace import simulated_sketch_key
 
 ROOT = Path(__file__).resolve().parents[1]
 PATIENCE = 240  # seconds, for anything at all
@@ -35,13 +35,13 @@ def wait_until(condition, seconds=PATIENCE):
 
 
 class Cluster:
-    """A coordinator and a bank for each site folder. `workspace` ends them all afterwards.
+    """A coordinator and a bank for each site folder. `janitor` ends them all afterwards.
 
     Banks dial `port`. With `listen`, the proxy is on that port, and the caller joins the two.
     """
 
-    def __init__(self, workspace, sites, *, port=None, listen=None):
-        self.workspace, self.folder = workspace, workspace.folder()
+    def __init__(self, janitor, sites, *, port=None, listen=None):
+        self.janitor, self.folder = janitor, janitor.folder()
         self.sites = find_sites(sites)
         self.address = f"127.0.0.1:{port or free_port()}"
         self.listen = f"127.0.0.1:{listen}" if listen else self.address
@@ -72,7 +72,7 @@ class Cluster:
     def spawn(self, label, *command, **variables):
         log = self.folder / f"{label}.log"
         log.unlink(missing_ok=True)
-        self.processes[label] = self.workspace.start(
+        self.processes[label] = self.janitor.start(
             list(map(str, command)),
             environment=self.environment | {key: str(value) for key, value in variables.items()},
             cwd=self.folder,

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 from cluster import needs, wait_until
+from fedgat_app.site.janitor import simulated_sketch_key
 from relay import Relay
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
@@ -30,11 +31,10 @@ from fedgat_app.deployment.live_grid import LiveGrid, Lost
 from fedgat_app.deployment.orders import Order
 from fedgat_app.deployment.services import proxy_command
 from fedgat_app.engines.direct import stand_in_for_flower
-from fedgat_app.engines.processes import Workspace, free_port
+from fedgat_app.engines.processes import Janitor, free_port
 from fedgat_app.errors import FedGATError
 from fedgat_app.federation.roster import checked_reply
 from fedgat_app.site.alerts import read_alerts
-from fedgat_app.site.workspace import simulated_sketch_key
 
 pytestmark = needs("nginx")
 SMALL = {
@@ -50,9 +50,9 @@ SMALL = {
 class Rig:
     """An enrolled federation and its proxy."""
 
-    def __init__(self, workspace, relay):
+    def __init__(self, janitor, relay):
         stand_in_for_flower()
-        self.folder, private, self.relay = workspace.folder(), workspace.folder("/tmp"), relay
+        self.folder, private, self.relay = janitor.folder(), janitor.folder("/tmp"), relay
         self.sites, self.socket = self.folder / "sites", private / "link"
         generate_sites(self.sites, banks=4, accounts=400, transfers=1600)
         self.address = f"127.0.0.1:{relay.port}"
@@ -70,7 +70,7 @@ class Rig:
         with socket.socket() as no_superlink:
             no_superlink.bind(("127.0.0.1", 0))
             proxy = proxy_command(self.home, private, "{}:{}".format(*no_superlink.getsockname()))
-        nginx = workspace.start(proxy, environment=os.environ, cwd=private, log=private / "log")
+        nginx = janitor.start(proxy, environment=os.environ, cwd=private, log=private / "log")
         wait_until(lambda: (private / "nginx.pid").exists() or nginx.poll() is not None)
         assert nginx.poll() is None, (private / "log").read_text()
 
@@ -101,8 +101,8 @@ class Rig:
 
 @pytest.fixture(scope="module")
 def rig():
-    with Workspace() as workspace, Relay(free_port()) as relay:
-        yield Rig(workspace, relay)
+    with Janitor() as janitor, Relay(free_port()) as relay:
+        yield Rig(janitor, relay)
 
 
 @pytest.fixture(scope="module")

@@ -27,7 +27,7 @@ from fedgat_app.deployment.control import Control
 from fedgat_app.deployment.homes import Bank, Coordinator
 from fedgat_app.deployment.link import SILENCE_SECONDS
 from fedgat_app.deployment.orders import Order
-from fedgat_app.engines.processes import Workspace
+from fedgat_app.engines.processes import Janitor
 from fedgat_app.errors import FedGATError
 
 FULL = os.environ.get("REHEARSAL") == "full"
@@ -46,8 +46,8 @@ def sites(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cluster(sites):
-    with Workspace() as workspace:
-        yield Cluster(workspace, sites)
+    with Janitor() as janitor:
+        yield Cluster(janitor, sites)
 
 
 def assert_as_simulated(cluster, run, sites, settings, folder):

@@ -138,6 +138,8 @@ def test_a_detector_with_no_skill_does_not_flood_the_queue():
     head = Head()
     head.choose_threshold(logits, labels, 0)
     assert 0 < np.sum(logits >= head.threshold) <= 5 * labels.sum()
+    head.choose_threshold(tied := logits.clip(max=100), labels, 0)
+    assert not np.any(tied >= head.threshold)
 
 
 def test_the_blend_calibrates():

@@ -131,7 +131,7 @@ def test_five_sites_follow_the_loss_curve_of_one(tmp_path, labelled):
 def sketches(works, period):
     found = {}
     for work in works.values():
-        columns = work.store.get(f"sketch-{work.frame.periods.view(period)}-0")
+        columns = work.store.get(f"sketch-{work.frame.periods.view(period)}")
         ids = work.ledger.nodes.ids[: work.ledger.owned].to_pylist()
         found |= dict(zip(ids, np.stack([*columns.values()], axis=1), strict=True))
     return np.stack([found[account] for account in sorted(found)])

@@ -11,8 +11,8 @@ from books import SMALL, write_site
 from scipy.special import expit
 
 from fedgat_app import api
-from fedgat_app.report import curves
 from fedgat_app.report.run_page import write_run_page
+from fedgat_app.site import curves
 from fedgat_app.site.assessment import looks_like_noise, notes_on
 
 

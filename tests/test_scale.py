@@ -1,6 +1,8 @@
 """What keeps a large site within bounds, on sites small enough to check."""
 
 import filecmp
+import signal
+import threading
 from collections import Counter
 from itertools import cycle
 
@@ -13,6 +15,7 @@ from small_sites import make_sites
 
 from fedgat_app import api
 from fedgat_app.config import Config
+from fedgat_app.data import walks
 from fedgat_app.data.generate import generate_sites
 from fedgat_app.data.metrics import areas
 from fedgat_app.data.sampling import sample_of
@@ -20,7 +23,7 @@ from fedgat_app.data.spec import find_sites
 from fedgat_app.engines import host
 from fedgat_app.engines.simulation import simulate
 from fedgat_app.models.network import Network
-from fedgat_app.site import embedded, store, workspace
+from fedgat_app.site import detector, embedded, scoring, workspace
 from fedgat_app.site.store import Store
 
 QUICK = {"rounds": 2, "sketch-size": 64, "threads": 1}
@@ -43,6 +46,51 @@ def test_a_sample_keeps_rare_cases_and_stands_for_every_row(cases, kept):
     assert (sample.counts[is_case].sum(), sample.counts.sum()) == pytest.approx((cases, 1000))
     for size in (0, 1000):
         assert np.array_equal(sample_of(rows, labels, size, seed=0).rows, rows)
+
+
+def test_a_common_label_does_not_crowd_a_rare_one_out_of_a_sample():
+    labels = np.zeros((5000, 2), np.float32)
+    labels[::4, 0] = labels[:20, 1] = 1
+    sample = sample_of(np.arange(5000), labels, 100, seed=0)
+    assert len(sample.rows) == 100 and labels[sample.rows, 1].sum() == 20
+    assert sample.counts @ labels[sample.rows] == pytest.approx(labels.sum(axis=0))
+
+
+def test_an_acquirers_outside_payers_count_against_the_sketches_size():
+    blocks, columns = walks.blocks_for(2048, walks.accounts_to_sketch([100], [10**6]))
+    assert (blocks, columns) == walks.blocks_for(2048, 10**6) == (8, 8)
+
+
+def test_alerts_past_the_limit_say_that_they_have_no_reasons(sites, tmp_path, monkeypatch):
+    monkeypatch.setattr(scoring, "MOST_EXPLAINED", 2)
+    api.train(sites, tmp_path / "run", QUICK)
+    for top in (None, 4):
+        queue = api.score(sites, tmp_path / "run", top=top)["bank-01"]
+        skipped = queue.loc[queue.alert == 1, "reason.1"].str.startswith("no reasons beyond")
+        assert len(skipped) > 2 and skipped.sum() == (0 if top else len(skipped) - 2)
+        assert not skipped[:2].any()
+
+
+def test_an_interrupted_run_leaves_no_rows_behind(sites, tmp_path, monkeypatch):
+    read, tidied, slow = workspace.read_ledger, threading.Event(), []
+
+    def read_slowly(folder, spec):
+        slow.append(threading.current_thread())
+        if len(slow) == 1:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        tidied.wait(60)
+        return read(folder, spec)
+
+    monkeypatch.setattr(workspace, "read_ledger", read_slowly)
+    monkeypatch.setattr(host, "ROOM", 0)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        api.train(sites, tmp_path / "run", QUICK)
+    signal.signal(signal.SIGINT, previous)
+    tidied.set()
+    for thread in slow:
+        thread.join()
+    assert not list(tmp_path.iterdir())
 
 
 def test_areas_of_a_sample_equal_scikit_learns():
@@ -83,8 +131,8 @@ def test_a_store_writes_when_it_is_shared_or_outgrows_its_room(tmp_path, shared)
 
 
 def test_sites_kept_on_disk_give_the_same_alerts_and_leave_nothing(sites, tmp_path, monkeypatch):
-    written, write = [], store._write
-    monkeypatch.setattr(store, "_write", lambda path, v: (written.append(path), write(path, v)))
+    written, write = [], Store._write
+    monkeypatch.setattr(Store, "_write", lambda self, key: (written.append(key), write(self, key)))
     for name, room in (("memory", host.ROOM), ("disk", 0)):
         assert not written
         monkeypatch.setattr(host, "ROOM", room)
@@ -122,13 +170,17 @@ def test_no_site_is_read_or_prepared_twice_whichever_process_is_asked(sites, tmp
     for name in ("read_ledger", "context_features", "activity"):
         count(workspace, name)
     count(workspace.ev, "graph_of")
+    count(detector, "search_trees")
 
     def in_turn(roster, first):
         hosts = cycle([host.Host(find_sites(sites), tmp_path, shared=True) for _ in range(3)])
         first.handle = lambda *request: next(hosts).handle(*request)
 
-    run_inline(sites, tmp_path, {"rounds": 3, "trees": True}, in_turn)
-    assert calls == {"read_ledger": 3, "context_features": 3, "activity": 9, "graph_of": 9}
+    run_inline(sites, tmp_path, {"rounds": 3, "trees": True, "exchange": "stale"}, in_turn)
+    assert calls == dict.fromkeys(("read_ledger", "context_features", "search_trees"), 3) | {
+        "activity": 9,
+        "graph_of": 9,
+    }
 
 
 def test_workers_behind_one_node_give_the_inline_model(sites, tmp_path):

@@ -124,14 +124,14 @@ def test_a_failed_import_is_named_without_a_traceback(temp, tmp_path):
 
 OWNER = """
 import os, signal, time
-from fedgat_app.engines.processes import Workspace
+from fedgat_app.engines.processes import Janitor
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup it would be ignored
-with Workspace() as workspace:
-    folder = workspace.folder()
+with Janitor() as janitor:
+    folder = janitor.folder()
     orphan = ["sh", "-c", "trap '' TERM INT; sleep 600 &"]
-    workspace.start(orphan, environment=os.environ, cwd=folder, log=folder / "log").wait()
+    janitor.start(orphan, environment=os.environ, cwd=folder, log=folder / "log").wait()
     print(flush=True)
     time.sleep(600)
 """

@@ -8,8 +8,7 @@ from fedgat_app.data import walks
 
 def estimates(source, target, r):
     steps = walks.Steps.among(walks.who_pays_whom(source, target, len(r)), r[:, 0] > 0)
-    hops = walks.sketch(steps, r, len(r))
-    next(hops), next(hops)
+    hops = walks.sketch(steps, r, len(r), swap=lambda *vectors: ())
     with pytest.raises(StopIteration) as finished:
         next(hops)
     return finished.value.value

@@ -14,16 +14,16 @@ from fedgat_app.comparison.cells import FEDERATED, NETWORK, OWN, POOLED, Cell, T
 from fedgat_app.config import Config
 from fedgat_app.data.ledger import TEST, TRAIN, VALIDATION
 from fedgat_app.data.metrics import Values, mean_pr_auc
+from fedgat_app.data.sampling import Sample
 from fedgat_app.engines.inline import inline_federation
 from fedgat_app.federation.run import run_federation
 from fedgat_app.hashing import scramble, seed_of
 from fedgat_app.models.graph import Index
 from fedgat_app.report.progress import Say
 from fedgat_app.site.assessment import assessment_of
-from fedgat_app.site.detector import head_categories, head_columns, head_examples
-from fedgat_app.site.embedded import parts_of
+from fedgat_app.site.detector import head_examples, opinion_of_trees, trees_for
 from fedgat_app.site.head import Head
-from fedgat_app.site.trees import Examples, search_trees, tree_logits
+from fedgat_app.site.trees import Examples
 from fedgat_app.site.workspace import Workspace
 
 Works = dict[str, Workspace]
@@ -59,7 +59,7 @@ def baselines(folders: dict[str, Path], config: Config, run: Path, threads: int,
 
     def search(detector: str, group: Works) -> None:
         say(f"Searching {detector} for {', '.join(group)}.")
-        tested, chosen = _trees(group, config, threads)
+        tested, chosen = _trees(group, threads)
         cell.tested.setdefault(detector, {}).update(tested)
         cell.facts.setdefault(detector, {}).update(dict.fromkeys(group, chosen))
 
@@ -82,40 +82,27 @@ def _federation(
         yield metrics, {name: site.work for name, site in host.sites.items()}
 
 
-def _trees(works: Works, config: Config, threads: int) -> tuple[dict[str, Tested], list[Any]]:
+def _trees(works: Works, threads: int) -> tuple[dict[str, Tested], list[Any]]:
     """One model for each label on these sites' rows, and the parameters that each was given."""
     train, validation = (pooled_rows(works, split) for split in (TRAIN, VALIDATION))
-    found = [
-        search_trees(
-            train.of(label),
-            validation.of(label),
-            head_categories(next(iter(works.values()))),
-            seed=seed_of(config.seed, "trees"),
-            threads=threads,
-        )
-        for label in range(train.labels.shape[1])
-    ]
+    found = trees_for(next(iter(works.values())), train, validation, threads)
+    heads = [Head(trees) for trees, _ in found]
 
     def logits(work: Workspace, split: int) -> Values:
-        rows = work.labelled(split)
-        logits = np.empty((len(rows), len(found)), np.float32)
-        for part in parts_of(len(rows)):
-            x = head_columns(work, split, rows[part])
-            logits[part] = np.stack([tree_logits(trees, x) for trees, _ in found], axis=1)
-        return logits
+        return opinion_of_trees(work, heads, split, work.labelled(split))
 
     tested = {n: _tested(work, {s: logits(work, s) for s in HELD}) for n, work in works.items()}
     return tested, [parameters for _, parameters in found]
 
 
 def pooled_rows(works: Works, split: int) -> Examples:
-    """The sites' labelled rows, sampled as for their heads, with a crossing transfer only once."""
+    """All the sites' labelled rows, however many, with a crossing transfer only once."""
     examples, seen = [], np.empty(0, np.uint64)
     for work in works.values():
         rows = work.labelled(split)
         keys = _keys(work, rows)
         rows, seen = rows[~pd.Index(keys).isin(seen)], np.append(seen, keys)
-        examples.append(head_examples(work, split, work.sample_among(rows)))
+        examples.append(head_examples(work, split, Sample(rows, np.ones(len(rows)))))
     return Examples(*map(np.concatenate, zip(*examples, strict=True)))
 
 

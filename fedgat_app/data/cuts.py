@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-Index = NDArray[np.int64]
+from fedgat_app.models.graph import Index
+
 # (undirected graph, sites, seed) -> each node's site
 GraphCut = Callable[[csr_array, int, int], Index]
 

@@ -18,8 +18,8 @@ from fedgat_app.data.spec import SiteSpec, TableSpec
 from fedgat_app.data.tables import read_sheet
 from fedgat_app.data.text import as_text, ranked, spread, unique_names
 from fedgat_app.errors import FedGATError
+from fedgat_app.models.graph import Index
 
-Index = NDArray[np.int64]
 # How the original files were written, which says nothing about the sites' files.
 SOURCE_KEYS = ("file", "query", "files", "encoding", "decimal", "date-format")
 

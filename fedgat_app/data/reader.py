@@ -20,8 +20,8 @@ from fedgat_app.data.tables import read_sheet
 from fedgat_app.data.text import distinct, ranked, spread, stable_hashes
 from fedgat_app.errors import FedGATError
 from fedgat_app.hashing import scramble
+from fedgat_app.models.graph import Index
 
-Index = NDArray[np.int64]
 MANGLED_ID = r"^\d+\.0$|^\d[.,]\d+[eE]\+\d+$"
 KEY_SEED = 0x9E3779B97F4A7C15
 NO_TEXT = pa.array([], pa.string())

@@ -6,8 +6,8 @@ accounts' vectors are nearly orthogonal, so ⟨F_i, B_j⟩ / k counts its closed
 i + j. Every hop needs only the neighbours' last vectors, so it can cross a boundary.
 """
 
-from collections.abc import Generator
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,6 +21,14 @@ MOST_COUNTERPARTIES = 50  # walks through a busier account would drown all the o
 HUB = 0  # the seed of an account that walks leave out
 BYTE, WORD = 8, 64  # columns come in whole bytes of hashed words
 MOST_ENTRIES, ENTRIES_AT_ONCE = 2**26, 2**23  # accounts × columns, over the whole federation
+
+
+def accounts_to_sketch(owned: Sequence[int], named: Sequence[int]) -> int:
+    """From each site's own accounts, and all that its books name: those have vectors too.
+
+    Among members, a few sites name each account. An acquirer names far more than it holds.
+    """
+    return max(sum(owned), max(named), sum(named) // 8)
 
 
 def blocks_for(size: int, accounts: int) -> tuple[int, int]:
@@ -72,22 +80,22 @@ class Steps(NamedTuple):
 
 
 def sketch(
-    steps: Steps, r: Matrix, owned: int
-) -> Generator[tuple[Matrix, Matrix], None, dict[str, Matrix]]:
+    steps: Steps, r: Matrix, owned: int, swap: Callable[[Matrix, Matrix], Generator[Any, Any, None]]
+) -> Generator[Any, Any, dict[str, Matrix]]:
     """Estimates for the first `owned` accounts.
 
-    Yields each hop's vectors, whose remote rows the caller overwrites with their owners'.
+    `swap` overwrites the remote rows of each hop's vectors with their owners'.
     """
     pays, paid, mutual = steps
     returns = np.diff(mutual.indptr).astype(np.float32)[:, None]
 
     forward1, backward1 = paid @ r, pays @ r
-    yield forward1, backward1
+    yield from swap(forward1, backward1)
     forward2, backward2 = paid @ forward1, pays @ backward1
     returning = np.flatnonzero(returns)
     for vectors in (forward2, backward2):
         vectors[returning] -= returns[returning] * r[returning]
-    yield forward2, backward2
+    yield from swap(forward2, backward2)
 
     pays, paid, returns = pays[:owned], paid[:owned], returns[:owned]
     of_mutual = mutual[:owned] @ r

@@ -25,7 +25,7 @@ from fedgat_app.protocol.messages import SITE_ERROR, Reply
 from fedgat_app.protocol.wire import pack
 from fedgat_app.site import egress
 from fedgat_app.site.gate import Identity
-from fedgat_app.site.site import Site, State, log_failure
+from fedgat_app.site.site import Site, State, failure_reply
 from fedgat_app.site.store import Store
 from fedgat_app.site.workspace import Workspace
 
@@ -36,7 +36,7 @@ def answer_invitation(folder: Path, content: RecordDict) -> RecordDict:
         invitation = link.Invitation.read(content)
         failure = attend(Bank.open(folder), invitation)
     except Exception as error:
-        log_failure(Home(folder).logs, error)
+        failure_reply(Home(folder).logs, error)  # for its log: with no record, only the code leaves
         failure = pack(Reply(error=SITE_ERROR))
     return carrier.wrap({"failure": failure} if failure else {})
 
@@ -104,7 +104,7 @@ class Visit:
         _, self.threads = divide_cores(1, self.home.threads)
         use_threads(self.threads)
         if not task.model:
-            store = Store(self.scratch / "store" if task.may_return else None)
+            store = Store(self.scratch / "training", shared=task.may_return)
             self._open_site(self.partial / "sites" / self.name, store)
 
     def answer(self, frame: bytes | str) -> bytes:
@@ -124,9 +124,7 @@ class Visit:
             return self.failed("Request", error)
 
     def failed(self, kind: str, error: Exception) -> bytes:
-        """The error's text may quote a row, so it stays here unless it was written to be shared."""
-        log_failure(self.logs, error)
-        reply = Reply(error=str(error) if isinstance(error, Refusal) else SITE_ERROR)
+        reply = failure_reply(self.logs, error)
         with suppress(Exception):  # on a full disk, only the code leaves without a record
             return self._recorded(kind, reply)
         return pack(Reply(error=SITE_ERROR))
@@ -155,7 +153,8 @@ class Visit:
         # A copy, so that no request can write to a finished model.
         copy, skipped = self.scratch / "model", shutil.ignore_patterns(checkpoints.FOLDER)
         shutil.copytree(run / "sites" / self.name, copy, ignore=skipped, dirs_exist_ok=True)
-        self._open_site(copy, Store(None))
+        shutil.rmtree(self.scratch / "scoring", ignore_errors=True)  # of an attempt that was cut
+        self._open_site(copy, Store(self.scratch / "scoring"))
         return list(model)
 
     def _publish(self) -> None:

@@ -22,7 +22,7 @@ from filelock import AcquireReturnProxy, FileLock, Timeout
 from fedgat_app.deployment import HOME_VARIABLE, NODE_CONFIG_KEY, SOCKET_VARIABLE, builds
 from fedgat_app.deployment.enrolment import FEDERATION_FILE, Federation, split_address
 from fedgat_app.deployment.homes import CA_FILE, Bank, Coordinator, Home
-from fedgat_app.engines.processes import Workspace, free_port
+from fedgat_app.engines.processes import Janitor, free_port
 from fedgat_app.engines.simulation import SWITCHES
 from fedgat_app.errors import FedGATError
 from fedgat_app.report.progress import Say
@@ -49,10 +49,10 @@ def run_coordinator(home: Coordinator, say: Say) -> None:
     """
     from fedgat_app.deployment.control import Control, write_connection
 
-    with _only_service(home), Workspace() as workspace:
-        private, address = workspace.folder("/tmp"), f"127.0.0.1:{free_port()}"
+    with _only_service(home), Janitor() as janitor:
+        private, address = janitor.folder("/tmp"), f"127.0.0.1:{free_port()}"
         ours = {HOME_VARIABLE: str(home.folder), SOCKET_VARIABLE: str(private / "link")}
-        start, ca = _starter(workspace, home, ours), home.folder / CA_FILE
+        start, ca = _starter(janitor, home, ours), home.folder / CA_FILE
         proxy = proxy_command(home, private, address)
         write_connection(home, address)
         superlink = [
@@ -150,13 +150,13 @@ def _await_coordinator(federation: Federation, say: Say) -> None:
 
 def _run_supernode(home: Bank, say: Say) -> None:
     federation = home.federation
-    with Workspace() as workspace:
-        private = workspace.folder()
+    with Janitor() as janitor:
+        private = janitor.folder()
         (private / CA_FILE).write_text(federation.ca)
         node_config = tomli_w.dumps({NODE_CONFIG_KEY: str(home.folder)})
         (private / "node.toml").write_text(node_config, encoding="utf-8")
         say(f"Connecting to {federation.address}.")
-        node = _starter(workspace, home, {})(
+        node = _starter(janitor, home, {})(
             [
                 *[sys.executable, "-P", "-m", "fedgat_app.deployment.supernode"],
                 *[f"--superlink={federation.address}", f"--root-certificates={private / CA_FILE}"],
@@ -182,18 +182,18 @@ def _only_service(home: Home) -> AcquireReturnProxy:
 
 
 def _starter(
-    workspace: Workspace, home: Home, extra: dict[str, str]
+    janitor: Janitor, home: Home, extra: dict[str, str]
 ) -> Callable[..., subprocess.Popen[bytes]]:
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("FLWR_")}
     own = {
-        "FLWR_HOME": str(workspace.folder()),  # new, for Flower trusts what it unpacked before
+        "FLWR_HOME": str(janitor.folder()),  # new, for Flower trusts what it unpacked before
         "FLWR_LOG_LEVEL": "WARNING",
         # Flower starts its own commands by name.
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
     }
     environment = inherited | switches() | own | extra
     log = home.logs / FLOWER_LOG
-    return partial(workspace.start, environment=environment, cwd=home.folder, log=log)
+    return partial(janitor.start, environment=environment, cwd=home.folder, log=log)
 
 
 def _caused_by(error: BaseException | None, kind: type[BaseException]) -> bool:

@@ -1,5 +1,6 @@
 """The sites that one process answers for, in a simulation."""
 
+import resource
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -11,11 +12,11 @@ from fedgat_app.federation.folder import SCRATCH
 from fedgat_app.memory import reuse_freed_memory
 from fedgat_app.models.machine import use_threads
 from fedgat_app.site.site import ERROR_FILE, Site, State
-from fedgat_app.site.store import Store
+from fedgat_app.site.store import ROOM, Store
 from fedgat_app.site.workspace import Workspace
 
 Answered = dict[str, tuple[bytes, State]]  # each site's reply, and its new state
-ROOM = 2**30  # bytes of prepared data that stay in memory between requests, over all the sites
+OPEN_FILES = 8192  # each entry that a site has on disk holds one, and the usual limit is 1,024
 
 
 class Host:
@@ -34,6 +35,8 @@ class Host:
         out: Path | None = None,
     ) -> None:
         reuse_freed_memory()
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))
         workers, self._threads = divide_cores(len(folders), threads)
         self._pool = ThreadPoolExecutor(workers)
         self.sites = {}
@@ -47,7 +50,12 @@ class Host:
             use_threads(self._threads)
             return self.sites[name].handle(requests[name], states.get(name, {}))
 
-        return dict(zip(requests, self._pool.map(one, requests), strict=True))
+        try:
+            return dict(zip(requests, self._pool.map(one, requests), strict=True))
+        except BaseException:  # Ctrl-C or a full disk, while other sites are still at work
+            for site in self.sites.values():
+                site.work.store.abandon()
+            raise
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)

@@ -1,4 +1,4 @@
-"""A node of Flower's simulation, which hosts one site or, where nodes are too few, all of them."""
+"""A node of Flower's simulation, which hosts either one site or all of them."""
 
 import sys
 import time
@@ -29,10 +29,9 @@ def answer_roll_call(content: RecordDict, context: Context) -> RecordDict:
     folders = find_sites(Path(paths["sites"]))
     # Flower serves nodes in order, and a large site that came last would leave cores idle.
     names = sorted(folders, key=lambda name: -_size(folders[name]))
-    node, nodes = (int(context.node_config[key]) for key in ("partition-id", "num-partitions"))
-    # With too few nodes the first takes all, since Flower may well run them one after another.
-    share = 1 if nodes >= len(names) else len(names)
-    mine = names[node * share :][:share]
+    share = 1 if _has_a_node_for_each(context) else len(names)
+    paths["spread"] &= share > 1
+    mine = names[int(context.node_config["partition-id"]) * share :][:share]
     if mine:
         _answerer(context)  # its imports go on beside the coordinator's
     return carrier.roll(mine, len(names))
@@ -52,18 +51,31 @@ def _size(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.iterdir() if path.is_file())
 
 
+def _has_a_node_for_each(context: Context) -> bool:
+    """And actors enough to fill the cores. By default Flower runs two nodes, one after another."""
+    import ray
+
+    paths: Any = context.state[PATHS]
+    sites, workers = _counts(paths["sites"], paths["threads"])
+    cores_each = ray.get_runtime_context().get_assigned_resources().get("CPU", 1)
+    actors = ray.cluster_resources()["CPU"] // cores_each
+    return int(context.node_config["num-partitions"]) >= sites and actors >= workers
+
+
+def _counts(sites: str, threads: int) -> tuple[int, int]:
+    count = len(find_sites(Path(sites)))
+    return count, divide_cores(count, threads)[0]
+
+
 def _answerer(context: Context) -> "Host | _Workers":
     paths: Any = context.state[PATHS]
-    return _answerer_for(int(context.node_config["num-partitions"]), **paths)
+    return _answerer_for(**paths)
 
 
 @lru_cache(maxsize=1)  # Ray moves nodes between actors, so an actor is ready for any site
-def _answerer_for(
-    nodes: int, sites: str, run: str, threads: int, spread: bool
-) -> "Host | _Workers":
-    count = len(find_sites(Path(sites)))
-    workers, _ = divide_cores(count, threads)
-    if spread and nodes < count and workers > 1:
+def _answerer_for(sites: str, run: str, threads: int, spread: bool) -> "Host | _Workers":
+    _, workers = _counts(sites, threads)
+    if spread and workers > 1:
         return _Workers(workers, (sites, run, threads))
     return _host(sites, run, threads)
 

@@ -22,7 +22,7 @@ from typing import Self
 import psutil
 
 
-class Workspace:
+class Janitor:
     """On leaving the block, all that was started or created through it is gone."""
 
     def __enter__(self) -> Self:
@@ -32,7 +32,7 @@ class Workspace:
             previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
             self._on_exit.callback(signal.signal, signal.SIGTERM, previous)
         self._children: list[subprocess.Popen[bytes]] = []
-        self._janitor = subprocess.Popen(
+        self._process = subprocess.Popen(
             [sys.executable, "-P", __file__],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
@@ -42,7 +42,7 @@ class Workspace:
 
     def __exit__(self, *_: object) -> None:
         with self._on_exit:
-            self._janitor.communicate()
+            self._process.communicate()
             for child in self._children:
                 child.wait()
 
@@ -71,9 +71,9 @@ class Workspace:
         return child
 
     def _entrust(self, folder_or_session: str | int) -> None:
-        assert self._janitor.stdin is not None
-        self._janitor.stdin.write(json.dumps(folder_or_session).encode() + b"\n")
-        self._janitor.stdin.flush()
+        assert self._process.stdin is not None
+        self._process.stdin.write(json.dumps(folder_or_session).encode() + b"\n")
+        self._process.stdin.flush()
 
 
 def free_port() -> int:

@@ -17,7 +17,7 @@ import psutil
 import tomli_w
 
 from fedgat_app import __version__
-from fedgat_app.engines.processes import Workspace, free_port
+from fedgat_app.engines.processes import Janitor, free_port
 from fedgat_app.engines.watch import Watch
 from fedgat_app.errors import FedGATError
 
@@ -56,15 +56,15 @@ def simulate(
     `on_line` gets each line that the ServerApp prints. The app runs in a temporary folder, so
     paths in `run_config` must be absolute. Raises FedGATError if the run fails.
     """
-    with Workspace() as workspace:
-        home = workspace.folder()
+    with Janitor() as janitor:
+        home = janitor.folder()
         is_short = len(bytes(home)) <= LONGEST_RAY_FOLDER
-        environment = _environment(home, home if is_short else workspace.folder("/tmp"), workers)
+        environment = _environment(home, home if is_short else janitor.folder("/tmp"), workers)
         log = home / "flower.log"
 
         def start(*command: str) -> subprocess.Popen[bytes]:
             # Ray's workers import from the working directory first, so it holds no package.
-            return workspace.start(command, environment=environment, cwd=home, log=log)
+            return janitor.start(command, environment=environment, cwd=home, log=log)
 
         port = free_port()
         address = f"127.0.0.1:{port}"

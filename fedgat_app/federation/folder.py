@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -21,6 +21,12 @@ def can_resume(out: Path) -> bool:
 def resume_hint(out: Path) -> str:
     kept = f" Completed rounds are in {partial_folder(out)}: set resume=true to go on from them."
     return kept if can_resume(out) else ""
+
+
+def remove_scratch(folder: Path) -> None:
+    """It holds the sites' rows, so results are never published with it."""
+    with suppress(FileNotFoundError):
+        shutil.rmtree(folder / SCRATCH)
 
 
 def tidy(out: Path) -> None:
@@ -52,11 +58,11 @@ def run_folder(out: Path, *, resume: bool) -> Iterator[Path]:
             if can_resume(out) and not resume:
                 raise FedGATError(f"{out} has an unfinished run. To start again, remove it.")
             yield partial
+            remove_scratch(partial)
             publish(partial, out)
         # Only now: until the rename, a crash had to be able to resume.
         for home in (out, *out.glob("sites/*")):
             shutil.rmtree(Checkpoints(home).folder, ignore_errors=True)
-        shutil.rmtree(out / SCRATCH, ignore_errors=True)
         (out / LOCK).unlink(missing_ok=True)
     except (FedGATError, OSError) as error:
         raise FedGATError(f"{str(error).rstrip('.')}.{resume_hint(out)}") from error

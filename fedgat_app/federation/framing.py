@@ -5,7 +5,7 @@ from itertools import pairwise
 from fedgat_app import __version__
 from fedgat_app.config import Config
 from fedgat_app.data.policy import Policy
-from fedgat_app.data.walks import blocks_for
+from fedgat_app.data.walks import accounts_to_sketch, blocks_for
 from fedgat_app.errors import FedGATError
 from fedgat_app.federation.periods import Described, periods_for
 from fedgat_app.federation.roster import Roster
@@ -22,7 +22,8 @@ def frames_for(
         raise FedGATError(f"from: that run has other labels ({', '.join(labels)}).")
     partners = mutual({name: site.exchange for name, site in sites.items() if site.transfers})
     size = config.sketch_size if any(site.transfers for site in sites.values()) else 0
-    blocks, block = blocks_for(size, sum(site.accounts for site in sites.values()))
+    owned, named = zip(*((s.accounts, s.topology.nodes) for s in sites.values()), strict=True)
+    blocks, block = blocks_for(size, accounts_to_sketch(owned, named))
     has_mail = config.shares_embeddings or (size and config.exchange != "none")
     return {
         name: Frame(

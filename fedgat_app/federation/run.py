@@ -12,9 +12,10 @@ from fedgat_app.config import Config
 from fedgat_app.data.ledger import TEST, TRAIN, VALIDATION
 from fedgat_app.data.metrics import NO_FIGURES
 from fedgat_app.errors import FedGATError
-from fedgat_app.federation.earlier import EarlierRun, Resumable
+from fedgat_app.federation.earlier import EarlierRun
 from fedgat_app.federation.framing import frames_for
 from fedgat_app.federation.preparation import agree_and_sketch, fit_encoding
+from fedgat_app.federation.resume import Resumable
 from fedgat_app.federation.roster import Roster
 from fedgat_app.federation.similarity import similarity_matrix
 from fedgat_app.federation.strategy import as_record, as_weights

@@ -7,7 +7,7 @@ from typing import Any
 from fedgat_app.data.casting import format_time, parse_time
 from fedgat_app.data.encoding import Encoding
 from fedgat_app.data.ledger import TEST
-from fedgat_app.data.walks import blocks_for
+from fedgat_app.data.walks import accounts_to_sketch, blocks_for
 from fedgat_app.errors import FedGATError
 from fedgat_app.federation.framing import mutual
 from fedgat_app.federation.preparation import agree_and_sketch
@@ -36,7 +36,8 @@ def run_scoring(
         )
     latest = max((site.latest for site in sites.values() if site.latest is not None), default=None)
 
-    frames, accounts = {}, sum(site.accounts for site in sites.values())
+    owned, named = zip(*((site.accounts, site.nodes) for site in sites.values()), strict=True)
+    frames, accounts = {}, accounts_to_sketch(owned, named)
     for name, (frame, _) in models.items():
         ends = frame.periods.ends
         newest = sites[name].latest if frame.periods.kind == "per-site" else latest

@@ -163,7 +163,7 @@ def receptive_field(
 
 
 def _unless(given: NDArray[np.bool_] | None, nodes: Index, lengths: Index) -> Index:
-    return lengths if given is None else np.where(given[nodes], 0, lengths)
+    return lengths if given is None else np.where(given.take(nodes, mode="clip"), 0, lengths)
 
 
 def _number(known: Index, found: Index) -> tuple[Index, Index]:

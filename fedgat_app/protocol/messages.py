@@ -205,6 +205,7 @@ class Standing:
     clock: str | None
     time_unit: float
     accounts: int
+    nodes: int  # with other institutions' accounts
     latest: float | None  # the last time in the books
 
 

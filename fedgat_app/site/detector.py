@@ -1,21 +1,23 @@
 """A site's finished detector: the federation's network, then the site's own heads."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from xgboost import Booster
 
 from fedgat_app.data.encoding import Coding
 from fedgat_app.data.ledger import TEST
 from fedgat_app.data.metrics import Values
 from fedgat_app.data.sampling import Sample
+from fedgat_app.hashing import seed_of
 from fedgat_app.models.graph import Index, Matrix
 from fedgat_app.site.embedded import parts_of
 from fedgat_app.site.head import Head
 from fedgat_app.site.learner import Learner
 from fedgat_app.site.lockstep import Stale
-from fedgat_app.site.trees import Examples, tree_logits
+from fedgat_app.site.trees import Examples, search_trees, tree_logits
 from fedgat_app.site.workspace import Workspace
 
 
@@ -43,6 +45,30 @@ def head_examples(work: Workspace, period: int, sample: Sample) -> Examples:
     )
 
 
+def trees_for(
+    work: Workspace, train: Examples, validation: Examples, threads: int
+) -> list[tuple[Booster | None, dict[str, Any]]]:
+    """For each label, the best trees and their parameters."""
+    options = {"seed": seed_of(work.config.seed, "trees"), "threads": threads}
+    return [
+        search_trees(train.of(label), validation.of(label), head_categories(work), **options)
+        for label in range(len(work.frame.labels))
+    ]
+
+
+def logits_by_trees(heads: list[Head], columns: Matrix) -> Matrix:
+    return np.stack([tree_logits(head.trees, columns) for head in heads], axis=1)
+
+
+def opinion_of_trees(work: Workspace, heads: list[Head], period: int, rows: Index) -> Matrix:
+    """[rows, labels], without holding all the rows' columns at once."""
+    logits = np.zeros((len(rows), len(heads)), np.float32)
+    if any(head.trees is not None for head in heads):
+        for part in parts_of(len(rows)):
+            logits[part] = logits_by_trees(heads, head_columns(work, period, rows[part]))
+    return logits
+
+
 class Opinions(NamedTuple):
     """The logits that the heads blend. Each is [rows, labels]."""
 
@@ -56,14 +82,8 @@ class Detector:
     heads: list[Head]
 
     def opinions(self, period: int, rows: Index, stale: Stale | None) -> Opinions:
-        work, trees = self.learner.work, np.zeros((len(rows), len(self.heads)), np.float32)
-        if any(head.trees is not None for head in self.heads):
-            for part in parts_of(len(rows)):
-                trees[part] = self.tree_logits(head_columns(work, period, rows[part]))
+        trees = opinion_of_trees(self.learner.work, self.heads, period, rows)
         return Opinions(self.learner.logits(period, rows, stale), trees)
-
-    def tree_logits(self, columns: Matrix) -> Matrix:
-        return np.stack([tree_logits(head.trees, columns) for head in self.heads], axis=1)
 
     def blended(self, opinions: Opinions) -> Values:
         """The final logits, [rows, labels]."""

@@ -1,16 +1,14 @@
 """The last job of a run: fit the site's heads, measure them, and store its model."""
 
 from fedgat_app.data.ledger import TEST, TRAIN, VALIDATION
-from fedgat_app.hashing import seed_of
 from fedgat_app.protocol.checkpoints import Checkpoints
 from fedgat_app.protocol.messages import Finish
 from fedgat_app.site.assessment import assess
-from fedgat_app.site.detector import Detector, head_categories, head_examples
+from fedgat_app.site.detector import Detector, head_examples, trees_for
 from fedgat_app.site.head import Head
 from fedgat_app.site.job import Exchanging, Kept, Outcome
 from fedgat_app.site.learner import Learner
 from fedgat_app.site.saved import save_detector
-from fedgat_app.site.trees import search_trees
 from fedgat_app.site.workspace import Workspace
 
 
@@ -20,16 +18,19 @@ def finish(work: Workspace, job: Finish, kept: Kept) -> Exchanging[Outcome]:
         kept = Checkpoints(work.home).latest() or kept
     learner = Learner.of(work, kept["best"]["weights"] if "best" in kept else job.weights)
     work.store.forget("batch-")
-    detector = Detector(learner, [Head() for _ in work.frame.labels])
+    stale = {}
+    for split in (VALIDATION, TEST):  # first, since another process would repeat what came before
+        stale[split] = yield from learner.refresh(split)
+
+    heads = [Head() for _ in work.frame.labels]
     if config.trees:
-        _grow_trees(work, detector.heads)
-    held = {}
-    for split in (VALIDATION, TEST):
-        stale = yield from learner.refresh(split)
-        held[split] = detector.opinions(split, work.labelled(split), stale)
+        train, validation = (head_examples(work, s, work.sample(s)) for s in (TRAIN, VALIDATION))
+        heads = [Head(trees) for trees, _ in trees_for(work, train, validation, work.threads)]
+    detector = Detector(learner, heads)
+    held = {split: detector.opinions(split, work.labelled(split), stale[split]) for split in stale}
 
     known = work.labels[work.labelled(VALIDATION)]
-    for label, head in enumerate(detector.heads):
+    for label, head in enumerate(heads):
         network, trees, labels = (each[:, label] for each in (*held[VALIDATION], known))
         if config.trees:
             head.blend(network, trees, labels)
@@ -37,15 +38,3 @@ def finish(work: Workspace, job: Finish, kept: Kept) -> Exchanging[Outcome]:
     save_detector(work, detector)
     report = assess(detector, held)
     return Outcome(clear=report if work.spec.policy.share_metrics else None)
-
-
-def _grow_trees(work: Workspace, heads: list[Head]) -> None:
-    train, validation = (head_examples(work, s, work.sample(s)) for s in (TRAIN, VALIDATION))
-    for label, head in enumerate(heads):
-        head.trees, _ = search_trees(
-            train.of(label),
-            validation.of(label),
-            head_categories(work),
-            seed=seed_of(work.config.seed, "trees"),
-            threads=work.threads,
-        )

@@ -56,9 +56,9 @@ class Head:
         if max_fpr and (labels == 0).any():
             self.threshold = float(between[np.sum(misses <= max_fpr * misses[-1])])
         elif has_both_classes(labels):
-            allowed = max(np.sum(hits + misses <= MOST_ALERTS_PER_CASE * hits[-1]), 1)
-            half_f1 = hits / (hits + misses + hits[-1])
-            self.threshold = float(between[1 + np.argmax(half_f1[:allowed])])
+            allowed = hits + misses <= MOST_ALERTS_PER_CASE * hits[-1]
+            half_f1 = (hits / (hits + misses + hits[-1]))[allowed]
+            self.threshold = float(between[np.argmax(np.append(-1, half_f1))])
 
 
 def _regress(parts: list[Values], labels: Matrix) -> list[float]:

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fedgat_app.data.ledger import TRAIN
@@ -136,8 +137,9 @@ class Learner:
         """Without a seed, neighbours are sampled the same way every time."""
         given = None
         if self.exchanges:
-            given = np.zeros(len(graph.x), bool)
-            given[self.work.border(period).imported] = True
+            given = self.work.store.cached(
+                f"imported-{period}", lambda: _marked(self.work.border(period).imported)
+            )
         return receptive_field(
             graph,
             ends,
@@ -149,3 +151,8 @@ class Learner:
             also=also,
             given=given,
         )
+
+
+def _marked(nodes: Index) -> NDArray[np.bool_]:
+    """Ends in False, which stands for every later node."""
+    return np.bincount(nodes, minlength=nodes.max(initial=-1) + 2) > 0

@@ -16,7 +16,14 @@ from fedgat_app.data.ledger import NO_ONE, TEST
 from fedgat_app.data.metrics import Values
 from fedgat_app.data.splits import scored_rows
 from fedgat_app.models.graph import Graph, Index, Lists, Matrix, runs, starts_of
-from fedgat_app.site.detector import Detector, Opinions, head_categories, head_codings, head_columns
+from fedgat_app.site.detector import (
+    Detector,
+    Opinions,
+    head_categories,
+    head_codings,
+    head_columns,
+    logits_by_trees,
+)
 from fedgat_app.site.embedded import logits_of
 from fedgat_app.site.lockstep import Stale
 
@@ -83,7 +90,8 @@ class Occlusion:
             row_x_of=lambda part: columns[part, : self.starts[2]],
             stale=stale,
         )
-        return self.detector.blended(Opinions(network, self.detector.tree_logits(columns)))
+        trees = logits_by_trees(self.detector.heads, columns)
+        return self.detector.blended(Opinions(network, trees))
 
     def _take_out(self, nodes: Index, without: Index, x: Matrix) -> None:
         """Derive these accounts' columns again, from the transfers that remain."""

@@ -17,7 +17,7 @@ from fedgat_app.site.wording import Reason, Wording
 REASONS = 3
 COUNTERPARTIES = 8  # tried for each account: those with the largest amounts
 MOST_EVIDENCE = 10
-CELLS_AT_ONCE = 2**22
+CELLS_AT_ONCE, CELLS_PER_EVENT = 2**23, 4
 LEAST_EFFECT = 1e-4  # on the logit: any less may be rounding
 NO_REASON = "no single column or counterparty raises this score"
 
@@ -129,8 +129,9 @@ def candidates_of(
         return
     occlusion = Occlusion(detector, stale)
     wording = Wording(occlusion.work)
-    cells = (len(wording.groups) + COUNTERPARTIES) * max(occlusion.width, 64)
-    step = max(CELLS_AT_ONCE // cells, 1)
+    copied = np.minimum(occlusion.graph.events.lengths(occlusion.work.ends(rows)), MOST_EVENTS)
+    each_trial = max(occlusion.width, 64) + CELLS_PER_EVENT * int(copied.sum(axis=0).mean())
+    step = max(CELLS_AT_ONCE // ((len(wording.groups) + COUNTERPARTIES) * each_trial), 1)
     for start in range(0, len(rows), step):
         part = slice(start, start + step)
         yield part, Candidates(occlusion, wording, rows[part])

@@ -11,9 +11,11 @@ from fedgat_app.models.graph import Index
 from fedgat_app.protocol.messages import Resume, Score, Standing
 from fedgat_app.site.alerts import write_alerts
 from fedgat_app.site.job import Exchanging, Kept, Outcome
-from fedgat_app.site.reasons import explain
+from fedgat_app.site.reasons import Explanation, explain
 from fedgat_app.site.saved import check_books, load_detector, trained_until
 from fedgat_app.site.workspace import Workspace
+
+MOST_EXPLAINED = 100_000  # alerts, unless `--top` asks for more. Each takes about a millisecond
 
 
 def resume(work: Workspace, job: Resume, kept: Kept) -> Outcome:
@@ -22,7 +24,8 @@ def resume(work: Workspace, job: Resume, kept: Kept) -> Outcome:
     period = period_of(ledger.nodes.time, ledger.edges.time)
     latest = period[1] if period else None
     clock = ledger.clock, ledger.time_unit
-    return Outcome(clear=Standing(ledger.policy.exchange, *clock, ledger.owned, latest))
+    sizes = ledger.owned, len(ledger.nodes)
+    return Outcome(clear=Standing(ledger.policy.exchange, *clock, *sizes, latest))
 
 
 def score(work: Workspace, job: Score, kept: Kept) -> Exchanging[Outcome]:
@@ -39,7 +42,10 @@ def score(work: Workspace, job: Score, kept: Kept) -> Exchanging[Outcome]:
         flagged = (np.arange(len(rows)) < job.top)[:, None] & (flagged | strongest)
     is_alert = flagged.sum(axis=1) > 0
     label = np.where(flagged, logits, -np.inf)[is_alert].argmax(axis=1)
-    explanations = explain(detector, rows[is_alert], label, stale)
+    explained = slice(MOST_EXPLAINED if job.top is None else None)
+    explanations = explain(detector, rows[is_alert][explained], label[explained], stale)
+    unexplained = Explanation([f"no reasons beyond the first {MOST_EXPLAINED:,} alerts"], [])
+    explanations += [unexplained] * (len(label) - len(explanations))
     write_alerts(work, rows, logits, is_alert, explanations)
 
     unseen = _unseen(work)[rows]

@@ -77,14 +77,11 @@ class Site:
             kind = type(request.job).__name__ if request.job else state.get("kind", b"").decode()
             gate = Gate(self.work.spec.name, self.work.spec.policy, self.identity, memory)
             reply, sent = packed(self._reply(request, gate, state))
+            self.work.store.make_room()
         except Exception as error:
-            # Its text may quote a row, so it stays here unless it was written to be shared.
-            shared = str(error) if isinstance(error, Refusal) else m.SITE_ERROR
-            reply, sent = packed(m.Reply(error=shared))
-            log_failure(self.logs, error)
+            reply, sent = packed(failure_reply(self.logs, error))
         state["gate"] = pack(gate.memory if gate else memory)
         egress.record(self.logs, kind or "Request", reply, sent)
-        self.work.store.make_room()
         return sent, state
 
     def _reply(self, request: m.Request, gate: Gate, state: State) -> m.Reply:
@@ -135,14 +132,15 @@ class Site:
             del state[key]
 
 
-def log_failure(logs: Path, error: Exception) -> None:
-    """The message, a blank line, then the traceback."""
+def failure_reply(logs: Path, error: Exception) -> m.Reply:
+    """An error's text may quote a row, so it goes only to the log unless written to be shared."""
     is_plain = isinstance(error, FedGATError | OSError)
     message = str(error) if is_plain else f"{type(error).__name__}: {error}"
     with suppress(OSError):  # the failure may be a full disk
         text = f"{message}\n\n{''.join(traceback.format_exception(error))}"
         logs.mkdir(parents=True, exist_ok=True)
         (logs / ERROR_FILE).write_text(text, "utf-8", "backslashreplace")
+    return m.Reply(error=str(error) if isinstance(error, Refusal) else m.SITE_ERROR)
 
 
 def _readable(data: bytes) -> m.Request:

@@ -1,5 +1,7 @@
 """Walk sketches across the boundary: an exchange of seeds, then two for each block of columns."""
 
+from typing import Any
+
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
@@ -14,6 +16,7 @@ from fedgat_app.site.workspace import Workspace
 
 def sketch(work: Workspace, job: Sketch, kept: Kept) -> Exchanging[Outcome]:
     ledger, border = work.ledger, work.border(job.period)
+    begun, blocks = f"walks-{job.period}-", work.frame.sketch_blocks
 
     def swap(*arrays: NDArray[np.generic]) -> Exchanging[None]:
         if border.exports:
@@ -31,20 +34,21 @@ def sketch(work: Workspace, job: Sketch, kept: Kept) -> Exchanging[Outcome]:
         seeds = account_seeds(work)
         seeds[walks.is_hub(pays)] = walks.HUB
         yield from swap(seeds)
-        work.store.put(
-            f"raw-walks-{job.period}", (seeds, walks.Steps.among(pays, seeds != walks.HUB))
-        )
+        work.store.put(f"{begun}steps", (seeds, walks.Steps.among(pays, seeds != walks.HUB)))
     steps: walks.Steps
-    seeds, steps = work.store.get(f"raw-walks-{job.period}")
+    seeds, steps = work.store.get(f"{begun}steps")
     r = walks.vectors_of(seeds, job.block, work.frame.sketch_block)
-    hops = walks.sketch(steps, r, ledger.owned)
-    while True:
-        try:
-            vectors = next(hops)
-        except StopIteration as finished:
-            work.store.put(f"sketch-{job.period}-{job.block}", finished.value)
-            return Outcome()
-        yield from swap(*vectors)
+    found = yield from walks.sketch(steps, r, ledger.owned, swap)
+
+    totals: dict[str, Any] = work.store.get(f"{begun}{job.block}-sum") if job.block else {}
+    totals = {name: totals.get(name, 0) + values / blocks for name, values in found.items()}
+    if job.block + 1 < blocks:
+        work.store.put(f"{begun}{job.block + 1}-sum", totals)
+        work.store.forget(f"{begun}{job.block}-sum")
+    else:
+        work.store.put(f"sketch-{job.period}", totals)
+        work.store.forget(begun)
+    return Outcome()
 
 
 def account_seeds(work: Workspace) -> NDArray[np.uint64]:

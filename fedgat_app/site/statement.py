@@ -1,7 +1,7 @@
 """An account's transfers as this site's books show them, and the cycles that they form."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -21,6 +21,7 @@ class Statements:
         sides = np.flatnonzero(ends != NO_ONE)
         sides = sides[stable_order(ends[sides])]
         self._transfers = Lists.of(ends[sides], sides // 2, len(ledger.nodes))
+        self.cycle = cache(self._cycle)  # each of an account's alerted transfers asks
 
     def of(self, account: int) -> Index:
         """Oldest first."""
@@ -38,7 +39,7 @@ class Statements:
         near = np.arange(max(place - count, 0), min(place + count + 1, len(transfers)))
         return transfers[near[np.argsort(np.abs(near - place), kind="stable")]]
 
-    def cycle(self, account: int, length: int) -> list[int]:
+    def _cycle(self, account: int, length: int) -> list[int]:
         """The latest transfer of each step of a cycle through the account; none if there is none.
 
         As in the sketches, a cycle avoids hubs and never steps straight back.

@@ -66,7 +66,7 @@ def _column_cuts(ledger: Ledger) -> list[float] | None:
 
 
 def count_times(work: Workspace, job: m.CountTimes, kept: Kept) -> Outcome:
-    count = work.store.cached("raw-times", lambda: time_counter(work.ledger, job.members))
+    count = work.store.cached("fit-times", lambda: time_counter(work.ledger, job.members))
     return Outcome({COUNTS: count(job.edges)})
 
 
@@ -99,7 +99,7 @@ def list_columns(work: Workspace, job: m.ListColumns, kept: Kept) -> Outcome:
 
 def count_values(work: Workspace, job: m.CountValues, kept: Kept) -> Outcome:
     def tally(column: m.Column) -> Tally:
-        return work.store.cached(f"raw-tally-{column}", lambda: Tally(*_values(work, column)))
+        return work.store.cached(f"fit-tally-{column}", lambda: Tally(*_values(work, column)))
 
     counts = [tally(c).at_or_below(edges) for c, edges in zip(job.columns, job.edges, strict=True)]
     return Outcome({COUNTS: np.stack(counts)})
@@ -126,7 +126,7 @@ def count_categories(work: Workspace, job: m.CountCategories, kept: Kept) -> Out
 
 def encode(work: Workspace, job: m.Encode, kept: Kept) -> Outcome:
     work.store.put("encoding", job.encoding)
-    work.store.forget("raw-tally", "raw-samples", "raw-times", "raw-walks")
+    work.store.forget("fit-")
     return Outcome()
 
 
@@ -146,15 +146,16 @@ def _samples(work: Workspace) -> dict[str, Fitted]:
             transfers = np.bincount(work.ends(rows).ravel())
             nodes, edges = np.flatnonzero(transfers[: ledger.owned]), rows
             nodes = nodes[work.boundary.born[nodes] == TRAIN]
-        nodes, edges = _thinned(nodes, ledger.nodes), _thinned(edges, ledger.edges)
-        rows = _thinned(rows, ledger.rows)
+        if work.config.sample_size:
+            nodes, edges = _thinned(nodes, ledger.nodes), _thinned(edges, ledger.edges)
+            rows = _thinned(rows, ledger.rows)
         return {
             "nodes": (work.node_features(TRAIN)[nodes], np.zeros(len(nodes), bool)),
             "edges": (work.edge_features()[edges], held_twice(ledger, work.frame.members)[edges]),
             "context": (work.context_features()[rows], work.halved[rows]),
         }
 
-    return work.store.get("raw-samples", build)
+    return work.store.get("fit-samples", build)
 
 
 def _thinned(rows: Index, table: Table) -> Index:

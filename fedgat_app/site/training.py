@@ -56,8 +56,11 @@ def run_step(work: Workspace, job: Step, kept: Kept) -> Exchanging[Outcome]:
     learner, stale = Learner.of(work, job.weights), None
     if "given" in kept:
         stale = Stale(work.border(TRAIN), kept["given"], len(work.graph(TRAIN).x))
-    rows = work.labelled(TRAIN)
-    rows = rows[_order(work, len(rows), job.round, job.epoch)[job.step :: job.steps]]
+    if not job.step:
+        work.store.forget("batch-order")
+    rows, key = work.labelled(TRAIN), f"batch-order-{job.round}-{job.epoch}"
+    order = work.store.cached(key, lambda: _order(work, len(rows), job.round, job.epoch))
+    rows = rows[order[job.step :: job.steps]]
     seed = _seed(work, job.round, job.epoch, job.step)
     yield from learner.compute_gradient(rows, work.label_weights(rows) / job.divisor, seed, stale)
     return Outcome({"gradient": learner.gradient.cpu().numpy()})

@@ -102,11 +102,10 @@ class Workspace:
 
     def sample(self, split: int) -> Sample:
         """The labelled rows that stand for a split in every round, and for the trees."""
-        return self.store.cached(f"sample-{split}", lambda: self.sample_among(self.labelled(split)))
-
-    def sample_among(self, rows: Index) -> Sample:
-        config = self.config
-        return sample_of(rows, self.labels, config.sample_size, seed_of(config.seed, "sample"))
+        size, seed = self.config.sample_size, seed_of(self.config.seed, "sample")
+        return self.store.cached(
+            f"sample-{split}", lambda: sample_of(self.labelled(split), self.labels, size, seed)
+        )
 
     def label_weights(self, rows: Index) -> Matrix:
         """[rows, labels]: each label's weight in the loss, which sums to 1 for a full row."""
@@ -171,13 +170,11 @@ class Workspace:
                 derived["[held at this site]"] = np.where(
                     np.arange(count) < ledger.owned, 1, np.nan
                 )
-            blocks: list[dict[str, Matrix]] = [
-                self.store.get(f"sketch-{period}-{block}")
-                for block in range(self.frame.sketch_blocks)
-            ]
-            for name in blocks[0] if blocks else ():
-                derived[name] = np.full(count, np.nan, np.float32)
-                derived[name][: ledger.owned] = np.mean([block[name] for block in blocks], axis=0)
+            sketches: dict[str, Matrix] = (
+                self.store.get(f"sketch-{period}") if self.frame.sketch_blocks else {}
+            )
+            for name, values in sketches.items():
+                derived[name] = np.pad(values, (0, count - ledger.owned), constant_values=np.nan)
             return derived
 
         features = named_features(ledger, ledger.nodes, self.config)
