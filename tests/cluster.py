@@ -10,11 +10,11 @@ from pathlib import Path
 
 import psutil
 import pytest
-from fedgat_app.site.workspace import simulated_sketch_key
 
 from fedgat_app.data.spec import find_sites
 from fedgat_app.deployment.services import switches
 from fedgat_app.engines.processes import free_port
+from fedgat_app.site.workspace import simulated_sketch_key
 
 ROOT = Path(__file__).resolve().parents[1]
 PATIENCE = 240  # seconds, for anything at all

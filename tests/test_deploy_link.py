@@ -14,7 +14,6 @@ from pathlib import Path
 
 import pytest
 from cluster import needs, wait_until
-from fedgat_app.site.janitor import simulated_sketch_key
 from relay import Relay
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
@@ -35,6 +34,7 @@ from fedgat_app.engines.processes import Janitor, free_port
 from fedgat_app.errors import FedGATError
 from fedgat_app.federation.roster import checked_reply
 from fedgat_app.site.alerts import read_alerts
+from fedgat_app.site.workspace import simulated_sketch_key
 
 pytestmark = needs("nginx")
 SMALL = {

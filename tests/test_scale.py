@@ -63,7 +63,7 @@ def test_an_acquirers_outside_payers_count_against_the_sketches_size():
 
 def test_alerts_past_the_limit_say_that_they_have_no_reasons(sites, tmp_path, monkeypatch):
     monkeypatch.setattr(scoring, "MOST_EXPLAINED", 2)
-    api.train(sites, tmp_path / "run", QUICK)
+    api.train(sites, tmp_path / "run", QUICK | {"max-fpr": 0.1})
     for top in (None, 4):
         queue = api.score(sites, tmp_path / "run", top=top)["bank-01"]
         skipped = queue.loc[queue.alert == 1, "reason.1"].str.startswith("no reasons beyond")

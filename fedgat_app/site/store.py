@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from fedgat_app.memory import return_freed_memory
 
 Value = TypeVar("Value")
-ROOM = 2**30  # bytes of prepared data that a process keeps in memory between requests
+ROOM = 2**28  # bytes of prepared data that a process keeps in memory between requests
 ALIGNMENT = 64  # bytes
 
 
@@ -36,6 +36,7 @@ class Store:
             if (self._folder / key).exists():
                 self._map(self._folder / key)
             elif build:
+                self.make_room()
                 self.put(key, build())
         return self._memory[key]
 
@@ -63,13 +64,15 @@ class Store:
         for key in list(self._sizes) if self._shared else ():
             if not (self._folder / key).exists():  # another process has forgotten it
                 self._drop(key)
-        if sum(self._sizes.values()) > self._room:
-            for key in self._sizes.keys() - self._maps.keys():
+        size, unmapped = sum(self._sizes.values()), self._sizes.keys() - self._maps.keys()
+        if size > self._room:
+            for key in unmapped:
                 self._write(key)
                 self._map(self._folder / key)
             for mapped in self._maps.values():
                 mapped.madvise(mmap.MADV_DONTNEED)
-            return_freed_memory()
+            if unmapped or size > ROOM:  # or else the next round would only ask for it again
+                return_freed_memory()
 
     def abandon(self) -> None:
         """End a job that another thread is running, before it writes where its owner tidies up."""
