@@ -126,6 +126,7 @@ def test_a_store_writes_when_it_is_shared_or_outgrows_its_room(tmp_path, shared)
         again = reader.get("small")
         assert np.array_equal(again["numbers"], value["numbers"]) and again["ids"] == value["ids"]
         assert reader.get("large").sum() == 10_000 and not reader.get("large").flags.writeable
+    kept.cached("large " + "a column's long name" * 20, list)  # no file can have such a name
     kept.forget("large")
     assert [path.name for path in tmp_path.iterdir()] == ["small"]
 

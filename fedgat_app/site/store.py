@@ -55,8 +55,9 @@ class Store:
     def forget(self, *prefixes: str) -> None:
         """Free the entries that will not be needed again."""
         for key in [key for key in self._memory if key.startswith(prefixes)]:
+            if key in self._sizes:  # a key in memory alone may hold a column's name
+                (self._folder / key).unlink(missing_ok=True)
             self._drop(key)
-            (self._folder / key).unlink(missing_ok=True)
 
     def make_room(self) -> None:
         """Move a large site out of this process. Its pages come back as they are read."""
