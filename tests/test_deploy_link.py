@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import socket
 import ssl
 import threading
 import time
@@ -15,94 +14,32 @@ from pathlib import Path
 import pytest
 from cluster import needs, wait_until
 from relay import Relay
+from rig import SMALL, Rig, enrol
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from fedgat_app import api
-from fedgat_app.config import Config
 from fedgat_app.data.generate import generate_sites
 from fedgat_app.deployment import link
 from fedgat_app.deployment.attend import attend
 from fedgat_app.deployment.homes import Bank, Coordinator
-from fedgat_app.deployment.lead import lead
 from fedgat_app.deployment.link import Invitation, Task
 from fedgat_app.deployment.live_grid import LiveGrid, Lost
-from fedgat_app.deployment.orders import Order
-from fedgat_app.deployment.services import proxy_command
-from fedgat_app.engines.direct import stand_in_for_flower
 from fedgat_app.engines.processes import Janitor, free_port
 from fedgat_app.errors import FedGATError
 from fedgat_app.federation.roster import checked_reply
 from fedgat_app.site.alerts import read_alerts
-from fedgat_app.site.workspace import simulated_sketch_key
 
 pytestmark = needs("nginx")
-SMALL = {
-    "rounds": 2,
-    "sketch-size": 64,
-    "threads": 1,
-    "trees": False,
-    "patience": 0,
-    "timeout": 120,
-}
-
-
-class Rig:
-    """An enrolled federation and its proxy."""
-
-    def __init__(self, janitor, relay):
-        stand_in_for_flower()
-        self.folder, private, self.relay = janitor.folder(), janitor.folder("/tmp"), relay
-        self.sites, self.socket = self.folder / "sites", private / "link"
-        generate_sites(self.sites, banks=4, accounts=400, transfers=1600)
-        self.address = f"127.0.0.1:{relay.port}"
-        self.home = Coordinator.create(
-            self.folder / "coordinator", self.address, f"127.0.0.1:{relay.target}"
-        )
-        self.banks = {
-            site.name: Bank.create(self.folder / site.name, site, threads=1)
-            for site in sorted(self.sites.iterdir())
-        }
-        self.home.add([bank.card for bank in self.banks.values()])
-        for name, bank in self.banks.items():
-            bank.join(self.home.federation)
-            bank.key("sketch").write_bytes(simulated_sketch_key(0, name))
-        with socket.socket() as no_superlink:
-            no_superlink.bind(("127.0.0.1", 0))
-            proxy = proxy_command(self.home, private, "{}:{}".format(*no_superlink.getsockname()))
-        nginx = janitor.start(proxy, environment=os.environ, cwd=private, log=private / "log")
-        wait_until(lambda: (private / "nginx.pid").exists() or nginx.poll() is not None)
-        assert nginx.poll() is None, (private / "log").read_text()
-
-    def invite(self, name):
-        invitation = Invitation(self.task, name, self.grid.tokens[name])
-        visit = self.pool.submit(attend, self.banks[name], invitation)
-        wait_until(lambda: name in self.grid.connected() or visit.done())
-        if visit.done():
-            checked_reply(name, visit.result())
-
-    @contextmanager
-    def meet(self, task, names):
-        self.task = task
-        with ThreadPoolExecutor(8) as self.pool, LiveGrid(names, self.socket) as self.grid:
-            for name in names:
-                self.invite(name)
-            yield self.grid
-
-    def run(self, out, settings=None, say=print, **order):
-        config = Config.from_settings(SMALL | {"out": out} | (settings or {}))
-        lead(self.home, Order(**order), config, self.meet, say)
-        return json.loads((self.home.run(out) / "metrics.json").read_bytes())
-
-    def cut(self, name):
-        self.grid._loop.call_soon_threadsafe(self.grid._connections[name].transport.abort)
-        wait_until(lambda: name not in self.grid.connected())
 
 
 @pytest.fixture(scope="module")
 def rig():
     with Janitor() as janitor, Relay(free_port()) as relay:
-        yield Rig(janitor, relay)
+        folder = janitor.folder()
+        generate_sites(folder / "sites", banks=4, accounts=400, transfers=1600)
+        enrol(folder, relay)
+        yield Rig(janitor, relay, folder)
 
 
 @pytest.fixture(scope="module")
