@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fedgat_app.data.ledger import NO_ONE, TEST, TRAIN, VALIDATION, Category
 from fedgat_app.data.sheet import Sheet
-from fedgat_app.data.text import as_text, distinct, ranked, spread
+from fedgat_app.data.text import as_text, distinct, lower_case, ranked, spread
 from fedgat_app.errors import FedGATError
 
 # What programs write for a missing number, time or label. In ids and categories these are text.
@@ -70,8 +70,7 @@ def read_link(sheet: Sheet, columns: list[str]) -> NDArray[np.int64]:
 
 def _plain(values: pa.Array) -> pa.Array:
     """Values without differences that come from typing or saving: case, spaces, 7.0."""
-    lower = pc.utf8_lower(pc.utf8_normalize(values, "NFKC"))
-    lower = pc.replace_substring_regex(lower, r"\s+", " ")
+    lower = pc.replace_substring_regex(lower_case(values), r"\s+", " ")
     return pc.replace_substring_regex(lower, r"^(-?\d+)[.,]0{1,2}$", r"\1")
 
 

@@ -20,6 +20,18 @@ def fold(name: str) -> str:
     return unicodedata.normalize("NFC", " ".join(name.strip(SPACES).split())).casefold()
 
 
+def lower_case(texts: pa.Array) -> pa.Array:
+    """Texts in Unicode's form NFKC and in lower case. Stored runs depend on the result."""
+    # Python does what is not ASCII: Arrow's NFKC composes "ü" only from version 26 on.
+    wide = pc.invert(pc.string_is_ascii(texts))
+    lowered = (
+        # Σ is always σ, where `lower` would make it ς at the end of a word.
+        unicodedata.normalize("NFKC", text.as_py()).replace("Σ", "σ").lower()
+        for text in texts.filter(wide)
+    )
+    return pc.replace_with_mask(pc.ascii_lower(texts), wide, pa.array(lowered, pa.string()))
+
+
 def unique_names(header: list[str]) -> list[str]:
     """Tidy names for a header: a second `Account` is `Account.1`, a blank one `column7`."""
     names: dict[str, str] = {}
