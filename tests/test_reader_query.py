@@ -4,7 +4,7 @@ import gzip
 
 import numpy as np
 import pytest
-from test_reader import EDGES, TRANSFERS, plain, read, read_transfers
+from test_reader import EDGES, TRANSFERS, as_parquet, plain, read, read_transfers
 
 from fedgat_app.data import files
 from fedgat_app.errors import FedGATError
@@ -100,6 +100,47 @@ def test_a_bad_query_is_refused(tmp_path, query, message):
     (tmp_path / "site").mkdir()
     with pytest.raises(FedGATError, match=message):
         read_query(tmp_path / "site", query.format(outside=tmp_path / "outside.csv"))
+
+
+MONTHS = {
+    "m.csv": "month,fraud\n3,1\n",
+    "m.csv.gz": gzip.compress(b"month,fraud\n3,1\n"),
+    "m.parquet": as_parquet({"month": [3], "fraud": [1]}),
+}
+
+
+def read_months(site, name, query):
+    (site / name).parent.mkdir(parents=True, exist_ok=True)
+    found = {name: MONTHS["m" + name[name.index(".") :]]}
+    ledger = read(site, found, nodes={"query": query, "label": "fraud", "categories": ["*"]})
+    return {name: category.values for name, category in ledger.nodes.categories.items()}
+
+
+@pytest.mark.parametrize("place", ["month=12/site", "month=12", "year=1999/site", "[ab]/s*"])
+@pytest.mark.parametrize("name", MONTHS)
+def test_where_the_site_lies_changes_nothing(tmp_path, place, name):
+    reader = "read_parquet" if "parquet" in name else "read_csv"
+    query = f"select *, filename as path from {reader}('{name}')"
+    assert read_months(tmp_path / place, name, query) == {
+        "month": ["3"],
+        "path": [f"site://{name}"],
+    }
+
+
+@pytest.mark.parametrize("option", ["", ", hive_partitioning = true"])
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_folders_inside_the_site_still_give_columns(tmp_path, kind, option):
+    site, query = tmp_path / "month=12" / "year=1999", f"from read_{kind}('*/*.{kind}'{option})"
+    read_months(site, f"year=2025/m.{kind}", query)
+    assert read_months(site, f"year=2026/m.{kind}", query) == {
+        "month": ["3"],
+        "year": ["2025", "2026"],
+    }
+
+
+def test_brackets_in_a_files_name_are_plain_text(tmp_path):
+    (tmp_path / "m1.csv").write_text("month,fraud\n4,1\n")
+    assert read_months(tmp_path, "m[1].csv", "from read_csv('m[1].csv')") == {"month": ["3"]}
 
 
 def test_a_runaway_result_is_given_up(tmp_path, monkeypatch):

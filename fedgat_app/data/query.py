@@ -5,12 +5,14 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import PurePosixPath
-from typing import Any
+from datetime import UTC, datetime
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO
 
 import duckdb
 import numpy as np
 import pyarrow as pa
+from fsspec import AbstractFileSystem
 
 from fedgat_app.data.files import check_shape, check_size, find_files
 from fedgat_app.data.sheet import Folder, Sheet, as_cells
@@ -24,6 +26,38 @@ GENERATORS = ("range", "generate_series", "unnest")
 TYPE_OPTIONS = ("all_varchar", "columns", "auto_type_candidates")
 
 Node = dict[str, Any]  # of DuckDB's syntax tree, as `json_serialize_sql` gives it
+
+
+class SiteFiles(AbstractFileSystem):
+    """The files that DuckDB's own readers may open, as site://2026/transfers.csv.
+
+    DuckDB takes columns and wildcards from every folder in a path, so it never sees a real one.
+    """
+
+    protocol = "site"
+    cachable = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.paths: dict[str, Path] = {}
+
+    def add(self, path: Path, folder: Path) -> str:
+        address = f"site://{path.relative_to(folder).as_posix()}"
+        self.paths[address] = path
+        return address
+
+    def glob(self, path: str, **_: Any) -> list[str]:
+        return [path]  # patterns are expanded already, and brackets are plain text
+
+    def info(self, path: str, **_: Any) -> dict[str, Any]:
+        size = self.paths[self.unstrip_protocol(path)].stat().st_size
+        return {"name": path, "type": "file", "size": size}
+
+    def modified(self, path: str) -> datetime:
+        return datetime.fromtimestamp(self.paths[self.unstrip_protocol(path)].stat().st_mtime, UTC)
+
+    def _open(self, path: str, **_: Any) -> BinaryIO:
+        return self.paths[self.unstrip_protocol(path)].open("rb")
 
 
 def connect(threads: int = 1) -> duckdb.DuckDBPyConnection:
@@ -123,7 +157,8 @@ def _resolve_readers(
     connection: duckdb.DuckDBPyConnection, tree: Node, folder: Folder, title: str
 ) -> list[str]:
     """Point DuckDB's own file readers at the site's files, and return those files."""
-    allowed = []
+    files = SiteFiles()
+    connection.register_filesystem(files)
     for table in list(_walk(tree, "TABLE_FUNCTION")):
         function = table["function"]["function_name"].lower()
         arguments = table["function"]["arguments"]
@@ -140,9 +175,7 @@ def _resolve_readers(
         paths = [path for name in names for path in find_files(folder.path, name)]
         for path in paths:
             folder.load(path)
-        found = [str(path.absolute()) for path in paths]
-        allowed += found
-        listed = ", ".join(map(sql_text, found))
+        listed = ", ".join(sql_text(files.add(path, folder.path)) for path in paths)
         model = _parse(connection, f"from read_csv([{listed}], all_varchar = true)")
         arguments[0], text_cells = model["from_table"]["function"]["arguments"]
         if function in CSV_READERS:
@@ -152,7 +185,7 @@ def _resolve_readers(
             folder.notes.append(
                 f"{', '.join(names)}: {function}() reads it, so its lines are not checked."
             )
-    return allowed
+    return list(files.paths)
 
 
 def _confine(connection: duckdb.DuckDBPyConnection, allowed: list[str]) -> None:
