@@ -7,6 +7,8 @@ from datetime import UTC, datetime, timedelta
 from fedgat_app.errors import FedGATError
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# The end of the year 9999 stands for "never" in many databases. As a float it rounds up to 10000.
+LATEST = datetime.max.replace(tzinfo=UTC) - EPOCH
 DATE_ORDERS = ("day-first", "month-first", "year-first")
 # Splits a date from its time of day. Both Python and Arrow (RE2) read it.
 DAY_AND_CLOCK = r"(?s)^(?P<day>.*?)(?:(?:[Tt_:]|[\s,]+(?:at )?)(?P<clock>\d\d?:\d\d.*))?$"
@@ -111,7 +113,7 @@ def format_time(value: float, clock: str | None, time_unit: float) -> str:
     if math.isinf(value):
         return str(value)
     if clock == "date":
-        moment = (EPOCH + timedelta(seconds=float(value))).replace(tzinfo=None)
+        moment = (EPOCH + min(timedelta(seconds=float(value)), LATEST)).replace(tzinfo=None)
         return moment.isoformat(sep=" ").removesuffix(" 00:00:00")
     number = float(value / time_unit)
     short = f"{number:.15g}"  # hides the rounding error of scaling by the unit

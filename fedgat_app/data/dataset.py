@@ -1,6 +1,7 @@
 """A whole data set, checked by the site reader and ready to be cut into sites."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fedgat_app.data.casting import format_time
+from fedgat_app.data.casting import LATEST, format_time
 from fedgat_app.data.ledger import NO_ONE, Ledger, Table
 from fedgat_app.data.reader import build_ledger
 from fedgat_app.data.sheet import Folder, Sheet
@@ -126,6 +127,7 @@ def _plain(
 def _plain_times(times: NDArray[np.float64], written: pa.ChunkedArray, ledger: Ledger) -> pa.Array:
     if ledger.clock == "date":
         micros = pa.array(np.round(times * 1e6), from_pandas=True).cast(pa.int64(), safe=False)
+        micros = pc.min_element_wise(micros, LATEST // timedelta(microseconds=1), skip_nulls=False)
         stamps = pc.replace_substring(as_text(micros.cast(pa.timestamp("us"))), ".000000", "")
         return pc.replace_substring_regex(stamps, " 00:00:00$", "")
     if _reads_as(written, times, ledger.time_unit):
