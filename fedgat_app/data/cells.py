@@ -40,8 +40,8 @@ def read_ids(sheet: Sheet, column: str) -> pa.ChunkedArray:
     cells = sheet.cells[column]
     if pa.types.is_floating(cells.type) and cells.null_count < len(cells):
         raise FedGATError(
-            f"{sheet.title}: column {column!r} holds ids as floating-point numbers, which lose "
-            "digits and leading zeros. Keep the column as text."
+            f"{sheet.title}: column {column!r} holds ids as floating-point numbers or fractions, "
+            "which lose digits and leading zeros. Keep the column as text."
         )
     return as_text(cells)
 

@@ -23,7 +23,7 @@ from fedgat_app.data.casting import (
 from fedgat_app.data.cells import MISSING, YES_OR_NO
 from fedgat_app.data.sheet import Sheet
 from fedgat_app.data.spec import TableSpec
-from fedgat_app.data.text import as_text, distinct, raw_bytes, spread
+from fedgat_app.data.text import as_float, as_text, distinct, raw_bytes, spread
 
 Floats = NDArray[np.float64]
 # A column under each convention: NaN where a cell is blank, MISFIT where it does not fit.
@@ -145,7 +145,7 @@ def _floats(cells: pa.Array | pa.ChunkedArray) -> Floats:
 
 def _number_readings(cells: pa.ChunkedArray, marks: str) -> Readings:
     if cells.type != pa.string():
-        return {".": _floats(cells)}
+        return {".": _floats(as_float(cells))}
     if marks == ".":
         try:
             return {".": _floats(cells)}

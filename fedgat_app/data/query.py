@@ -15,8 +15,9 @@ import pyarrow as pa
 from fsspec import AbstractFileSystem
 
 from fedgat_app.data.files import check_shape, check_size, find_files
-from fedgat_app.data.sheet import Folder, Sheet, as_cells
+from fedgat_app.data.sheet import Folder, Sheet
 from fedgat_app.data.text import fold, sql_text
+from fedgat_app.data.typed import LeftOut, as_cells
 from fedgat_app.errors import FedGATError
 
 ROW = "__row__"  # carries a file's row number through the query
@@ -24,6 +25,16 @@ CSV_READERS = ("read_csv", "read_csv_auto")
 FILE_READERS = (*CSV_READERS, "read_parquet", "parquet_scan")
 GENERATORS = ("range", "generate_series", "unnest")
 TYPE_OPTIONS = ("all_varchar", "columns", "auto_type_candidates")
+# Arrow would get these as raw bytes, with the wrong sign, or without their zone.
+SPELLED_OUT = (
+    "BIGNUM",
+    "BIT",
+    "GEOMETRY",
+    "INTERVAL",
+    "TIME WITH TIME ZONE",
+    "UHUGEINT",
+    "VARIANT",
+)
 
 Node = dict[str, Any]  # of DuckDB's syntax tree, as `json_serialize_sql` gives it
 
@@ -77,6 +88,7 @@ def connect(threads: int = 1) -> duckdb.DuckDBPyConnection:
 
 def run_query(query: str, folder: Folder, wanted: set[str], title: str) -> Sheet:
     """The query's rows, in the order of the first file that it reads from."""
+    sheets: dict[str, Sheet] = {}
     try:
         # One thread, so that `first`, `limit` and sums come out the same on every run.
         with connect() as connection:
@@ -85,15 +97,24 @@ def run_query(query: str, folder: Folder, wanted: set[str], title: str) -> Sheet
             _confine(connection, _resolve_readers(connection, tree, folder, title))
             sheet = _in_file_order(connection, tree, sheets, folder, title)
             if sheet is None:
-                sheet = Sheet(title, as_cells(_fetch(connection, tree, title)), [])
+                cells, left_out = as_cells(_fetch(connection, tree, title), title, folder.notes)
+                sheet = Sheet(title, cells, [], left_out=left_out)
             semicolons = any(each.semicolons for each in sheets.values())
-            return replace(sheet, from_query=True, semicolons=semicolons)
+            unseen = {n: why for n, why in _left_out(sheets).items() if fold(n) not in sheet.names}
+            return replace(
+                sheet, from_query=True, semicolons=semicolons, left_out=unseen | sheet.left_out
+            )
     except (duckdb.Error, OSError, RecursionError) as error:
         # DuckDB's last paragraph quotes the rewritten query, which the user never saw.
         reason = " ".join(re.split(r"\n\s*LINE \d+:", str(error))[0].split())[:500]
         if "VARCHAR" in reason:
             reason += " (Cells are text: write, say, amount::double to get a number.)"
-        raise FedGATError(f"{title} failed: {reason}") from None
+        hints = [why for name, why in _left_out(sheets).items() if fold(name) in fold(reason)]
+        raise FedGATError(" ".join([f"{title} failed: {reason}", *hints])) from None
+
+
+def _left_out(sheets: dict[str, Sheet]) -> LeftOut:
+    return {name: why for sheet in sheets.values() for name, why in sheet.left_out.items()}
 
 
 def _parse(connection: duckdb.DuckDBPyConnection, query: str, title: str = "") -> Node:
@@ -266,15 +287,21 @@ def _in_file_order(
                 f"The query leaves out {len(source) - kept:,} of the {len(source):,} rows "
                 f"of {file['table_name']}."
             )
-    return Sheet(title, as_cells(result), source.parts if source is not None else [], origin)
+    cells, left_out = as_cells(result, title, folder.notes)
+    parts = source.parts if source is not None else []
+    return Sheet(title, cells, parts, origin, left_out=left_out)
 
 
 def _fetch(connection: duckdb.DuckDBPyConnection, tree: Node, title: str) -> pa.Table:
     """A query's result, given up as soon as it passes the limits."""
-    reader = connection.sql(_sql(connection, tree)).to_arrow_reader(2**17)
+    result = connection.sql(_sql(connection, tree))
+    names, casts = result.columns, ["::varchar" * (str(t) in SPELLED_OUT) for t in result.types]
+    if any(casts):
+        result = result.project(", ".join(f"#{n}{cast}" for n, cast in enumerate(casts, 1)))
+    reader = result.to_arrow_reader(2**17)
     batches, rows, size = [], 0, 0
     for batch in reader:
         batches.append(batch)
         check_shape(rows := rows + batch.num_rows, batch.num_columns, title)
         check_size(size := size + batch.nbytes, f"The result of {title}")
-    return pa.Table.from_batches(batches, reader.schema)
+    return pa.Table.from_batches(batches, reader.schema).rename_columns(names)

@@ -1,7 +1,6 @@
 """A table of cells that remembers which file and line each row came from."""
 
 import hashlib
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -15,7 +14,8 @@ from fedgat_app.data.csvfile import CsvFile, read_csv
 from fedgat_app.data.files import check_shape, check_size, find_files, matches, read_bytes
 from fedgat_app.data.section import suggestion
 from fedgat_app.data.spec import FileSpec, SiteSpec
-from fedgat_app.data.text import as_text, fold, tidy, unique_names
+from fedgat_app.data.text import as_float, as_text, fold
+from fedgat_app.data.typed import LeftOut, as_cells, read_parquet
 from fedgat_app.errors import FedGATError
 
 
@@ -31,7 +31,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Sheet:
-    """Cells are trimmed text or null, except that floating-point columns stay as they are."""
+    """Cells are trimmed text or null, except that columns typed for fractions stay numbers."""
 
     title: str  # for messages
     cells: pa.Table
@@ -40,6 +40,7 @@ class Sheet:
     origin: NDArray[np.int64] | None = None
     from_query: bool = False
     semicolons: bool = False  # whether they part the cells of any file behind it
+    left_out: LeftOut = field(default_factory=dict)
 
     def __len__(self) -> int:
         return self.cells.num_rows
@@ -50,6 +51,9 @@ class Sheet:
 
     def find(self, name: str, key: str) -> str:
         """The table's own spelling of the column that `key` in site.toml names."""
+        for column, reason in self.left_out.items():
+            if fold(column) == fold(name):
+                raise FedGATError(f"`{key}` in site.toml names {name!r}. {reason}")
         if fold(name) not in self.names:
             raise FedGATError(
                 f"{self.title} has no column {name!r}, which `{key}` names in site.toml. "
@@ -97,11 +101,13 @@ class Folder:
         tables, parts, size = [], [], 0
         spelling: dict[str, str] = {}
         first_with: dict[str, Path] = {}
+        left_out: LeftOut = {}
         for path in find_files(self.path, pattern):
             content, digest = self.load(path)
             check_size(size := size + len(content), title)
             if content.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
-                cells, file = _read_parquet(content, path), None
+                cells, unread = as_cells(read_parquet(content, path), path.name, self.notes)
+                left_out, file = left_out | unread, None
             else:
                 cells, file = read_csv(content, path, self._form(path), wanted, self.notes)
             if cells.num_rows and first_with.setdefault(digest, path) != path:
@@ -120,7 +126,7 @@ class Folder:
                 self.notes.append(f"{part.path.name} lacks {', '.join(lacking)}: blank there.")
         semicolons = any(part.csv and part.csv.layout.delimiter == ";" for part in parts)
         title = str(parts[0].path) if len(parts) == 1 else title
-        return Sheet(title, _stack(tables), parts, semicolons=semicolons)
+        return Sheet(title, _stack(tables), parts, semicolons=semicolons, left_out=left_out)
 
     def load(self, path: Path) -> tuple[bytearray, str]:
         """A file's content and its digest, which goes on record."""
@@ -137,42 +143,15 @@ class Folder:
         return next(forms, FileSpec(self.spec.encoding))
 
 
-def as_cells(table: pa.Table) -> pa.Table:
-    """Typed columns as a sheet's cells. Lists and structs have no text, and are left out."""
-    columns = {}
-    for name, column in zip(unique_names(table.column_names), table, strict=True):
-        # Fractions stay numbers: text would hide an id's lost digits and make 1.234 ambiguous.
-        if column.type == pa.float64():
-            columns[name] = column
-        elif column.type == pa.float32() or getattr(column.type, "scale", 0) > 0:
-            columns[name] = as_text(column).cast(pa.float64())  # by text, so that 0.1 stays 0.1
-        else:
-            with suppress(pa.ArrowNotImplementedError, pa.ArrowInvalid):
-                columns[name] = tidy(as_text(column))
-    return pa.table(columns)
-
-
-def _read_parquet(content: bytearray, path: Path) -> pa.Table:
-    from pyarrow import parquet
-
-    try:
-        file = parquet.ParquetFile(pa.BufferReader(content))
-        about = file.metadata
-        check_shape(about.num_rows, about.num_columns, str(path))
-        check_size(4 * about.num_rows * about.num_columns, f"{path}, unpacked,")
-        return as_cells(file.read())
-    except (OSError, pa.ArrowException) as error:
-        raise FedGATError(f"{path} cannot be read as Parquet: {error}") from None
-
-
 def _stack(tables: list[pa.Table]) -> pa.Table:
-    """One table from several. A column that is text in any of them becomes text in all."""
+    """One table from several. Where a column's types differ, text wins, and then fractions."""
     if len({table.schema for table in tables}) > 1:
-        text = {f.name for table in tables for f in table.schema if f.type == pa.string()}
-        tables = [
-            table.cast(
-                pa.schema([f.with_type(pa.string()) if f.name in text else f for f in table.schema])
-            )
-            for table in tables
-        ]
+        for kind, convert in ((pa.string(), as_text), (pa.float64(), as_float)):
+            names = {f.name for table in tables for f in table.schema if f.type == kind}
+            tables = [
+                pa.table(
+                    {n: convert(table[n]) if n in names else table[n] for n in table.column_names}
+                )
+                for table in tables
+            ]
     return pa.concat_tables(tables, promote_options="permissive")

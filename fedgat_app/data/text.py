@@ -70,6 +70,11 @@ def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.cast(column, pa.string())
 
 
+def as_float(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Numbers as float64. By way of text, so that 0.1 stays 0.1."""
+    return column if column.type == pa.float64() else as_text(column).cast(pa.float64())
+
+
 def distinct(column: pa.ChunkedArray | pa.Array) -> tuple[NDArray[np.int32], pa.Array]:
     """Each cell's index into the distinct values, or NO_ONE where it is null; and those values."""
     encoded = pc.dictionary_encode(column)
