@@ -5,6 +5,8 @@ import os
 import pkgutil
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fedgat_app import __version__
@@ -75,9 +77,6 @@ def parser() -> argparse.ArgumentParser:
 
 def main(arguments: list[str] | None = None) -> None:
     options = vars(parser().parse_args(arguments))
-    # Both tidy up. SIGINT is named because a script's background job starts with it ignored.
-    for ending in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(ending, signal.default_int_handler)
     if any(":" in setting for setting in options.get("settings", ())):
         # For package.module:Name in the user's folder, here and in Flower's processes.
         sys.path.append(str(Path.cwd()))
@@ -87,14 +86,42 @@ def main(arguments: list[str] | None = None) -> None:
         module, name = "commands", options.pop("command")
         if action := options.pop("action", None):
             module, name = "deployment.commands", f"{name}_{action}"
-        pkgutil.resolve_name(f"fedgat_app.{module}:{name}")(**options)
+        with _ending_tidily():
+            pkgutil.resolve_name(f"fedgat_app.{module}:{name}")(**options)
     except (FedGATError, OSError) as error:
         sys.exit(f"fedgat: {error}")
     except MemoryError:
         sys.exit("fedgat: out of memory. A smaller batch-size or fewer neighbours needs less.")
-    except KeyboardInterrupt:
-        print("fedgat: interrupted.", file=sys.stderr, flush=True)
-        os._exit(130)  # a normal exit would wait for the sites' threads to finish their round
+
+
+@contextmanager
+def _ending_tidily() -> Iterator[None]:
+    """Treat each signal that ends a command as Ctrl-C: unwind, so that it tidies up, and exit."""
+    received: list[int] = []
+
+    def interrupt(number: int, _: object) -> None:
+        is_echo = bool(received) and number == signal.SIGHUP  # the shell sends one, then the kernel
+        received.append(number)
+        if not is_echo:
+            raise KeyboardInterrupt
+
+    # SIGHUP stays ignored under nohup. A script's background job starts with SIGINT ignored too,
+    # but only so that Ctrl-C misses it.
+    heeded = [s for s in (signal.SIGHUP, signal.SIGQUIT) if signal.getsignal(s) != signal.SIG_IGN]
+    previous = {s: signal.signal(s, interrupt) for s in (signal.SIGINT, signal.SIGTERM, *heeded)}
+    try:
+        yield
+    except BaseException as error:
+        # Unwinding can raise something else, such as a write to a terminal that has gone.
+        if not (received or isinstance(error, KeyboardInterrupt)):
+            raise
+        with suppress(OSError):
+            print("fedgat: interrupted.", file=sys.stderr, flush=True)
+        # A normal exit would wait for the sites' threads to finish their round.
+        os._exit(128 + (received[0] if received else signal.SIGINT))
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 if __name__ == "__main__":
