@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from fedgat_app.config import Config, Scalar
 from fedgat_app.data.spec import find_sites
 from fedgat_app.engines.cores import divide_cores
+from fedgat_app.engines.processes import Janitor
 from fedgat_app.errors import FedGATError
-from fedgat_app.federation.folder import remove_scratch, run_folder, tidy
+from fedgat_app.federation.folder import remove_scratch, run_folder, tidied
 from fedgat_app.output import check_free, staged
 
 if TYPE_CHECKING:
@@ -45,16 +45,15 @@ def train(
         from fedgat_app.engines.simulation import simulate
 
         workers, _threads = divide_cores(len(folders), config.threads)
-        try:
+        with tidied(out):
             simulate(config.settings(), nodes=len(folders), workers=workers, on_line=say)
-        finally:
-            tidy(out)  # an interrupted app is killed before it can
     elif engine == "inline":
         from fedgat_app.engines.inline import inline_federation
         from fedgat_app.federation.run import run_federation
         from fedgat_app.report.results import write_results
 
         with (
+            tidied(out),
             run_folder(out, resume=config.resume) as run,
             inline_federation(folders, run, threads=config.threads) as (roster, _),
         ):
@@ -100,7 +99,7 @@ def score(
     """Each site's rows, highest risk first, with the columns that `fedgat score` writes."""
     from fedgat_app.site.alerts import read_alerts
 
-    with TemporaryDirectory() as folder:
-        out = Path(folder) / "scores"
+    with Janitor() as janitor:
+        out = janitor.folder() / "scores"
         names = write_scores(sites, run, out, since=since, top=top)
         return {name: read_alerts(out / f"{name}.csv") for name in names}

@@ -15,6 +15,7 @@ def test_output_appears_only_when_complete(tmp_path, made_beforehand):
         assert not (out / "result").exists()
     assert (out / "result").read_text() == "done"
     assert list(out.parent.iterdir()) == [out]
+    assert list(out.iterdir()) == [out / "result"]
 
 
 @pytest.mark.parametrize("failure", [ValueError, KeyboardInterrupt, SystemExit])
@@ -40,9 +41,24 @@ def test_second_writer_is_refused_and_first_is_unharmed(tmp_path):
     out = tmp_path / "out"
     with staged(out) as folder:
         (folder / "first").touch()
-        with pytest.raises(FedGATError, match=r"out\.partial exists.*remove it"), staged(out):
+        with pytest.raises(FedGATError, match="Another command is writing"), staged(out):
             pass
     assert (out / "first").exists()
+
+
+@pytest.mark.parametrize("kind", ["folder", "file", "link", "unfinished run"])
+def test_a_partial_that_is_not_ours_is_kept(tmp_path, kind):
+    partial = tmp_path / "out.partial"
+    kept = {"file": partial, "unfinished run": partial / "run.lock"}.get(kind, partial / "notes")
+    if kind == "link":
+        (tmp_path / "elsewhere").mkdir()
+        partial.symlink_to(tmp_path / "elsewhere")
+        (partial / "fedgat-output.lock").touch()
+    kept.parent.mkdir(exist_ok=True)
+    kept.write_text("mine")
+    with pytest.raises(FedGATError, match="is in the way"), staged(tmp_path / "out"):
+        pass
+    assert kept.read_text() == "mine"
 
 
 def test_work_that_appears_meanwhile_is_kept(tmp_path):

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
+from fedgat_app.engines.processes import Janitor, clear, remove
 from fedgat_app.errors import FedGATError
-from fedgat_app.output import check_free, partial_folder, publish
+from fedgat_app.output import check_free, claim, partial_folder, publish
 from fedgat_app.protocol.checkpoints import Checkpoints
 
 SCRATCH, LOCK = "scratch", "run.lock"
@@ -32,29 +31,31 @@ def remove_scratch(folder: Path) -> None:
 def tidy(out: Path) -> None:
     """Remove what an unfinished run left, except completed rounds. A live run is left alone."""
     partial = partial_folder(out)
-    if (partial / LOCK).exists():
-        try:
-            with FileLock(partial / LOCK, timeout=0):
-                shutil.rmtree(partial / SCRATCH if can_resume(out) else partial, ignore_errors=True)
-        except Timeout:
-            return
+    remove(partial, partial / LOCK, only=SCRATCH if can_resume(out) else None)
+
+
+@contextmanager
+def tidied(out: Path) -> Iterator[None]:
+    """Around a run, wherever it trains: the sites' rows go, however this process ends."""
+    partial = partial_folder(out)
+    try:
+        with Janitor() as janitor:
+            janitor.remove_at_end(partial, lock=partial / LOCK, only=SCRATCH)
+            yield
+    finally:
+        tidy(out)  # an interrupted app is killed before it can
 
 
 @contextmanager
 def run_folder(out: Path, *, resume: bool) -> Iterator[Path]:
     """With `resume` and nothing to resume, the run starts from the beginning."""
     check_free(out)
-    tidy(out)
-    partial = partial_folder(out)
-    if partial.exists() and not (partial / LOCK).exists():
-        raise FedGATError(f"{partial} is in the way. Remove it, or choose another folder.")
-    partial.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(partial / LOCK, timeout=0).acquire()
-    except Timeout:
-        raise FedGATError(f"Another run is writing {out}.") from None
+    partial, lock = partial_folder(out), claim(out, LOCK)
     try:
         with lock:
+            remove_scratch(partial)  # what a power cut left
+            if not can_resume(out):
+                clear(partial, partial / LOCK)
             if can_resume(out) and not resume:
                 raise FedGATError(f"{out} has an unfinished run. To start again, remove it.")
             yield partial
