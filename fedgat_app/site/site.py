@@ -79,6 +79,7 @@ class Site:
             reply, sent = packed(self._reply(request, gate, state))
             self.work.store.make_room()
         except Exception as error:
+            self.work.store.stop_if_abandoned()  # a log would bring back a folder just removed
             reply, sent = packed(failure_reply(self.logs, error))
         state["gate"] = pack(gate.memory if gate else memory)
         egress.record(self.logs, kind or "Request", reply, sent)

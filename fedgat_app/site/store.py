@@ -31,7 +31,7 @@ class Store:
         self._writing, self._abandoned = threading.Lock(), False
 
     def get(self, key: str, build: Callable[[], Value] | None = None) -> Value:
-        self._stop_if_abandoned()
+        self.stop_if_abandoned()
         if key not in self._memory:
             if (self._folder / key).exists():
                 self._map(self._folder / key)
@@ -61,7 +61,7 @@ class Store:
 
     def make_room(self) -> None:
         """Move a large site out of this process. Its pages come back as they are read."""
-        self._stop_if_abandoned()
+        self.stop_if_abandoned()
         for key in list(self._sizes) if self._shared else ():
             if not (self._folder / key).exists():  # another process has forgotten it
                 self._drop(key)
@@ -80,7 +80,7 @@ class Store:
         with self._writing:
             self._abandoned = True
 
-    def _stop_if_abandoned(self) -> None:
+    def stop_if_abandoned(self) -> None:
         if self._abandoned:
             raise KeyboardInterrupt  # unlike an Exception, it is neither logged nor answered
 
@@ -90,7 +90,7 @@ class Store:
 
     def _write(self, key: str) -> None:
         with self._writing:
-            self._stop_if_abandoned()
+            self.stop_if_abandoned()
             if (self._folder / key).exists():
                 return
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
