@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from fedgat_app import __version__
 from fedgat_app.comparison.cells import FORMAT
 from fedgat_app.config import Config
+from fedgat_app.engines.processes import Janitor
 from fedgat_app.errors import FedGATError
 from fedgat_app.output import check_free
 from fedgat_app.protocol import stored
@@ -58,14 +59,12 @@ def opened(out: Path, names: set[str], fingerprints: dict[str, str]) -> Iterator
     except Timeout:
         raise FedGATError(f"Another command is writing {out}.") from None
     try:
-        with lock:
+        with Janitor() as janitor, lock:
+            janitor.remove_at_end(folder.scratch, lock=folder.cells / LOCK_FILE)
             _check_extends(out, names, fingerprints)
             shutil.rmtree(folder.scratch, ignore_errors=True)
             folder.scratch.mkdir()
-            try:
-                yield folder
-            finally:
-                shutil.rmtree(folder.scratch, ignore_errors=True)
+            yield folder
     finally:
         if not any(folder.cells.glob("*.msgpack")):  # nothing to resume from
             shutil.rmtree(folder.cells)

@@ -1,6 +1,7 @@
 """A whole comparison: train what is missing, side by side, then write the results."""
 
 import math
+import os
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +11,6 @@ from dataclasses import dataclass
 from functools import cache, partial
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import joblib
@@ -24,6 +24,7 @@ from fedgat_app.comparison.grid import Grid, make_grid
 from fedgat_app.config import Config, Scalar
 from fedgat_app.data.reader import read_ledger
 from fedgat_app.data.spec import find_sites
+from fedgat_app.engines.processes import Janitor, end_with
 from fedgat_app.errors import FedGATError
 from fedgat_app.protocol import stored
 from fedgat_app.report.comparison_page import write_comparison_page
@@ -148,7 +149,11 @@ def _train_missing(
     if not missing:
         return
     parallel = joblib.Parallel(
-        min(jobs, len(missing)), return_as="generator_unordered", batch_size=1
+        min(jobs, len(missing)),
+        return_as="generator_unordered",
+        batch_size=1,
+        initializer=end_with,
+        initargs=(os.getpid(),),
     )
     calls = (joblib.delayed(_train)(n, t, sites, folder, share, say) for n, t in missing.items())
     try:
@@ -183,9 +188,12 @@ def _train(
 
     train = detectors.federated if task.kind == RUN else detectors.baselines
     threads = task.config.threads or max(cores // (len(sites) if task.kind == RUN else 1), 1)
-    with TemporaryDirectory(dir=folder.scratch) as run:
-        train(sites, task.config, Path(run), threads, progress).save(Path(run, name))
-        Path(run, name).replace(folder.cells / name)
+    # A janitor of its own, since a worker can write for a moment after the command has ended.
+    # SIGTERM is left to kill a worker, so that the command reports it.
+    with Janitor(catch_sigterm=False) as janitor:
+        run = janitor.folder(folder.scratch)
+        train(sites, task.config, run, threads, progress).save(run / name)
+        (run / name).replace(folder.cells / name)
     return f"{task.title}: done in {math.ceil(time.monotonic() - started)} s"
 
 
