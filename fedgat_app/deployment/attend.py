@@ -104,7 +104,8 @@ class Visit:
         _, self.threads = divide_cores(1, self.home.threads)
         use_threads(self.threads)
         if not task.model:
-            store = Store(self.scratch / "training", shared=task.may_return)
+            name = "returning" if task.may_return else "training"  # see services.WORKING_COPIES
+            store = Store(self.scratch / name, shared=task.may_return)
             self._open_site(self.partial / "sites" / self.name, store)
 
     def answer(self, frame: bytes | str) -> bytes:

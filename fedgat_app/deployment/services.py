@@ -22,13 +22,17 @@ from filelock import AcquireReturnProxy, FileLock, Timeout
 from fedgat_app.deployment import HOME_VARIABLE, NODE_CONFIG_KEY, SOCKET_VARIABLE, builds
 from fedgat_app.deployment.enrolment import FEDERATION_FILE, Federation, split_address
 from fedgat_app.deployment.homes import CA_FILE, Bank, Coordinator, Home
-from fedgat_app.engines.processes import Janitor, free_port
+from fedgat_app.engines.processes import Janitor, free_port, remove
 from fedgat_app.engines.simulation import SWITCHES
 from fedgat_app.errors import FedGATError
 from fedgat_app.report.progress import Say
 
 FLOWER_LOG, PROXY_LOG = "flower.log", "proxy.log"
 POLL_SECONDS, RETRY_SECONDS, GOODBYE_SECONDS = 0.25, 3, 10
+# What goes from a bank's scratch folder when its node ends. A run's own folder stays, empty, to
+# show that the run has begun here. So does "returning", without which a bank that comes back to
+# a run with a quorum would stop that run.
+WORKING_COPIES = ("*/training", "*/scoring", "*/model")
 ACTIVATION_REFUSED = b"Failed to initialize the connection to the SuperLink.\n[code: "
 REFUSED = (
     "The coordinator refused this node's key. Either it is not enrolled, or a node with it was "
@@ -117,6 +121,8 @@ def run_bank(home: Bank, say: Say) -> None:
     if not (home.folder / FEDERATION_FILE).exists():
         raise FedGATError("This bank has joined no federation. See `fedgat bank join`.")
     with _only_service(home):
+        for copies in WORKING_COPIES:  # what a power cut left
+            remove(home.folder / "scratch", home.folder / "run.lock", only=copies)
         say(f"{home.card.name} runs only build {builds.build_id(builds.installed_files())}.")
         while True:
             _await_coordinator(home.federation, say)
@@ -151,6 +157,10 @@ def _await_coordinator(federation: Federation, say: Say) -> None:
 def _run_supernode(home: Bank, say: Say) -> None:
     federation = home.federation
     with Janitor() as janitor:
+        for copies in WORKING_COPIES:
+            janitor.remove_at_end(
+                home.folder / "scratch", lock=home.folder / "run.lock", only=copies
+            )
         private = janitor.folder()
         (private / CA_FILE).write_text(federation.ca)
         node_config = tomli_w.dumps({NODE_CONFIG_KEY: str(home.folder)})
