@@ -18,6 +18,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 import cluster as harness
 from cluster import Cluster
 from relay import Relay
+from small_sites import with_policy
 
 harness.PATIENCE = 3600
 STEPS = 5  # in a round of `sync`, which also evaluates once
@@ -44,6 +45,7 @@ def main() -> None:
         folder = janitor.folder()
         if (sites := options.sites and options.sites.resolve()) is None:
             generate_sites(sites := folder / "sites")
+            with_policy(sites, vectors=True)
         if options.once:
             settings = dict(pair.split("=", 1) for pair in options.set)
             Cluster(janitor, sites).command("train", "--out=run", settings=settings)

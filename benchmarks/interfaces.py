@@ -26,6 +26,8 @@ from fedgat_app.data.generate import generate_sites
 size, out = {size}, Path({sites!r})
 shape = dict(accounts=size // 10, transfers=size, label={label!r}, seed={seed}, hubs=3)
 generate_sites(out, banks={banks}, hub_size=size // 100, **shape)
+for path in out.glob("*/site.toml"):  # so that deployed banks exchange as simulated ones do
+    path.write_text(path.read_text().replace("[policy]", "[policy]\\nvectors = true"))
 generate_sites(out.with_name("pooled"), banks=1, hub_size=size // 100, **shape)
 """
 REPORT = """

@@ -164,7 +164,8 @@ def default(data: Path, work: Path) -> None:
     for source, suffix in ((data, ""), (with_hubs(data, work / "hubs"), ", hubs")):
         for by in ("louvain", "metis", "random"):
             show(by + suffix, train(cut(source, work, by, 10), {})[0])
-    show("louvain, no exchange", train(cut(data, work, "louvain", 10), {"exchange": "none"})[0])
+    for by in ("louvain", "random"):
+        show(f"{by}, no exchange", train(cut(data, work, by, 10), {"exchange": "none"})[0])
 
 
 def main() -> None:

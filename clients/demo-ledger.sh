@@ -10,6 +10,8 @@ import pathlib, sys
 
 from fedgat_app.data.generate import generate_sites
 
-generate_sites(pathlib.Path(sys.argv[1]))
+generate_sites(sites := pathlib.Path(sys.argv[1]))
+for path in sites.glob("*/site.toml"):  # these banks let their sketches cross
+    path.write_text(path.read_text().replace("[policy]", "[policy]\nvectors = true"))
 END
 cp -R "$made"/sites/* "$1"

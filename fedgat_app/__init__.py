@@ -1,3 +1,3 @@
 """Federated graph fraud detection on Flower."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

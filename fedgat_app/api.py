@@ -77,6 +77,7 @@ def write_scores(
     from fedgat_app.engines.inline import inline_federation
     from fedgat_app.federation.scoring import run_scoring
     from fedgat_app.protocol import stored
+    from fedgat_app.site.scoring import results_file
 
     if top is not None and top < 0:
         raise FedGATError(f"top must be 0 or more, not {top}.")
@@ -86,7 +87,14 @@ def write_scores(
         with inline_federation(folders, run, out=folder) as (roster, host):
             for name, (frame, _) in models.items():
                 host.sites[name].work.sketch_key = offline_sketch_key(run, frame.partners)
-            results = run_scoring(roster, models, since=since, top=top, say=say)
+            run_scoring(roster, models, since=since, top=top, say=say)
+        results = {}
+        for name in folders:
+            results[name] = stored.read_json(path := results_file(folder, name))
+            del results[name]["format"]
+            path.unlink()
+            for note in results[name]["notes"]:
+                say(f"{name}: {note}")
         shutil.rmtree(folder / "sites")  # the sites' logs: nothing left this machine
         remove_scratch(folder)
         stored.write_json(folder / stored.METRICS_FILE, {"since": since, "sites": results})

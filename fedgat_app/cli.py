@@ -77,11 +77,6 @@ def parser() -> argparse.ArgumentParser:
 
 def main(arguments: list[str] | None = None) -> None:
     options = vars(parser().parse_args(arguments))
-    if any(":" in setting for setting in options.get("settings", ())):
-        # For package.module:Name in the user's folder, here and in Flower's processes.
-        sys.path.append(str(Path.cwd()))
-        paths = [*filter(None, [os.environ.get("PYTHONPATH")]), str(Path.cwd())]
-        os.environ["PYTHONPATH"] = os.pathsep.join(paths)
     try:
         module, name = "commands", options.pop("command")
         if action := options.pop("action", None):

@@ -79,6 +79,15 @@ def altered(sites, folder, pattern, change):
     return folder
 
 
+def with_policy(sites, pattern="*", **rules):
+    """Add rules to the `[policy]` of the sites that match."""
+    for path in sites.glob(f"{pattern}/site.toml"):
+        description = tomllib.loads(path.read_text())
+        description["policy"] = description.get("policy", {}) | rules
+        path.write_text(tomli_w.dumps(description))
+    return sites
+
+
 def without_keys(site, table, *keys):
     """Take keys out of a table of site.toml, or with none the whole table."""
     description = tomllib.loads((site / "site.toml").read_text())

@@ -11,9 +11,15 @@ from fedgat_app.engines.host import Host
 from fedgat_app.engines.inline import InlineGrid
 from fedgat_app.federation.roster import Roster
 from fedgat_app.federation.run import run_federation
+from fedgat_app.federation.scoring import run_scoring
 from fedgat_app.protocol import carrier
 from fedgat_app.protocol import messages as m
+from fedgat_app.protocol.sealing import new_private_key, public_key
+from fedgat_app.protocol.stored import site_model
 from fedgat_app.protocol.wire import pack, unpack
+from fedgat_app.site.gate import Identity
+from fedgat_app.site.site import Site
+from fedgat_app.site.workspace import simulated_sketch_key
 
 SETTINGS = {
     "preset": "default",
@@ -96,3 +102,29 @@ class Tap(InlineGrid):
 
     def model(self):
         return (self.folder / "model.safetensors").read_bytes()
+
+
+def enrolled(names):
+    private = {name: new_private_key() for name in names}
+    pinned = {name: public_key(key) for name, key in private.items()}
+    return {name: Identity(key, pinned) for name, key in private.items()}
+
+
+def deploy(tap):
+    """Have the sites behave as they do at a bank."""
+    for name, identity in enrolled(tap.host.sites).items():
+        site = tap.host.sites[name]
+        site.work.sketch_key = simulated_sketch_key(0, name)
+        tap.host.sites[name] = Site(site.work, site.logs, identity)
+    return tap
+
+
+def score(sites, run, out, deployed=False, since=None):
+    out.mkdir(exist_ok=True)
+    tap = Tap(sites, run, out=out)
+    if deployed:
+        deploy(tap)
+    models = {name: site_model(run, name) for name in tap.host.sites}
+    with closing(tap.host):
+        run_scoring(Roster(tap), models, since=since, top=3, say=tap.said.append)
+    return tap

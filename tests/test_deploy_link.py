@@ -15,6 +15,7 @@ import pytest
 from cluster import needs, wait_until
 from relay import Relay
 from rig import SMALL, Rig, enrol
+from small_sites import with_policy
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
@@ -38,6 +39,7 @@ def rig():
     with Janitor() as janitor, Relay(free_port()) as relay:
         folder = janitor.folder()
         generate_sites(folder / "sites", banks=4, accounts=400, transfers=1600)
+        with_policy(folder / "sites", vectors=True)
         enrol(folder, relay)
         yield Rig(janitor, relay, folder)
 
@@ -171,14 +173,14 @@ def test_a_model_without_exchange_scores_offline_and_one_with_refuses(rig, train
     assert offline == (bank.run("alone") / "bank-01.csv").read_bytes()
 
 
-def test_scoring_leaves_the_model_alone_and_honours_share_metrics(rig, trained):
+def test_scoring_leaves_the_model_alone_and_its_figures_at_the_bank(rig, trained):
     bank = rig.banks["bank-02"]
     before = contents(bank.run(trained))
-    with edited(Path(bank.site, "site.toml"), "[policy]", "[policy]\nshare-metrics = false"):
-        results = rig.run("top", score=trained, top=3)["sites"]
-    assert [site["alerts"] for site in results.values()] == [3, None, 3, 3]
+    for site in rig.run("top", score=trained, top=3)["sites"].values():
+        assert {site["rows"], site["alerts"], *site["test"].values()} == {None}
     alerts = read_alerts(bank.run("top") / "bank-02.csv")
-    assert alerts["alert"].sum() == 3
+    own = json.loads((bank.run("top") / "bank-02.json").read_bytes())
+    assert alerts["alert"].sum() == own["alerts"] == 3 and own["test"]["rows"] > 0
     assert contents(bank.run(trained)) == before
 
 

@@ -18,6 +18,7 @@ from cluster import ROOT, Cluster, needs, wait_until
 from flwr.proto import control_pb2 as pb
 from flwr.supercore.control import ControlHttpClient
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
+from small_sites import with_policy
 
 from fedgat_app import api
 from fedgat_app.config import Config
@@ -41,7 +42,7 @@ full_only = pytest.mark.skipif(not FULL, reason="slow: `make rehearsal` runs it"
 def sites(tmp_path_factory):
     folder = tmp_path_factory.mktemp("rehearsal") / "sites"
     generate_sites(folder, banks=5 if FULL else 3, accounts=1000, transfers=4000)
-    return folder
+    return with_policy(folder, vectors=True)
 
 
 @pytest.fixture(scope="module")

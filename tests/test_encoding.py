@@ -10,7 +10,7 @@ from fedgat_app.data.events import link_events, topological_depth, transfer_even
 from fedgat_app.data.ledger import TEST, TRAIN
 from fedgat_app.data.metrics import areas
 from fedgat_app.errors import FedGATError
-from fedgat_app.site.head import Head
+from fedgat_app.site.head import Head, Judged
 from fedgat_app.site.trees import Examples, fit_trees, tree_logits
 
 KEYS = {"id": "id", "label": "y", "time": "t"}
@@ -142,12 +142,16 @@ def test_a_detector_with_no_skill_does_not_flood_the_queue():
     assert not np.any(tied >= head.threshold)
 
 
+def judged(network, trees, labels):
+    return Judged(network, trees, labels, np.ones(len(labels)))
+
+
 def test_the_blend_calibrates():
     rng = np.random.default_rng(0)
     true = rng.normal(-2, 2, 20_000)
     labels = (rng.random(len(true)) < 1 / (1 + np.exp(-true))).astype(np.float32)
     head = Head()
-    head.blend(2 * true + 3, np.zeros(len(true)), labels)
+    head.blend(judged(2 * true + 3, np.zeros(len(true)), labels))
     assert (head.network_weight, head.bias) == pytest.approx((0.5, -1.5), abs=0.06)
 
 
@@ -158,13 +162,16 @@ def test_a_site_falls_back_on_its_trees_when_the_blend_ranks_worse():
     examples = Examples(x, labels, np.ones(len(x)))
     trees = fit_trees(examples, examples, [False] * 2, seed=0, threads=1, max_depth=1)
     helpful, misleading, alone = Head(trees), Head(trees), tree_logits(trees, x)
-    helpful.blend(2 * labels + x[:, 1], alone, labels)
+    helpful.blend(judged(2 * labels + x[:, 1], alone, labels))
     assert helpful.network_weight > 0.5
     # Right about the many easy rows, which a regression rewards, and wrong at the top.
     network = np.where(x[:, 0] > 1, -0.3, 1) * (2 * labels - 1) + 0.5 * x[:, 1]
-    misleading.blend(network, alone, labels)
+    misleading.blend(judged(network, alone, labels))
     assert areas(labels, misleading.logits(network, alone))[0] == areas(labels, alone)[0]
     assert misleading.network_weight == 0
-    few = slice(100)  # too few cases to choose by
-    helpful.blend((2 * labels + x[:, 1])[few], alone[few], labels[few])
+    # With too few cases to choose by, training rows can lower the network's share, not raise it.
+    few = judged(2 * labels[:100] + x[:100, 1], alone[:100], labels[:100])
+    helpful.blend(few, judged(9 * labels, alone, labels))
     assert helpful.network_weight == helpful.tree_weight > 0
+    helpful.blend(few, judged(-2 * labels + x[:, 1], alone, labels))
+    assert helpful.network_weight == 0

@@ -5,10 +5,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from books import random_books, run_inline, write_banks
+from books import random_books, run_inline, weights_in, write_banks
 
 from fedgat_app.data.ledger import TEST, TRAIN
 from fedgat_app.federation.roster import Roster
+from fedgat_app.federation.variants import Sync
 from fedgat_app.hashing import scramble
 from fedgat_app.models.network import Network
 from fedgat_app.protocol.messages import Step
@@ -200,7 +201,19 @@ def test_books_that_disagree_are_counted_and_an_unknown_account_gets_no_vector(t
 
 
 def test_a_site_exchanges_only_with_the_partners_that_it_lists(tmp_path):
-    sites = write_banks(tmp_path / "sites", *random_books(3), exchange={"bank-0": ["bank-1"]})
+    rules = {"bank-0": ["bank-1"], "bank-1": ["bank-0"]}
+    sites = write_banks(tmp_path / "sites", *random_books(3), exchange=rules)
     metrics, _, _ = run_inline(sites, tmp_path / "run", {"exchange": "full"})
     assert list(metrics["sites"]["bank-0"]["boundary"]) == ["bank-1"]
-    assert list(metrics["sites"]["bank-2"]["boundary"]) == ["bank-1", "bank-3"]
+    assert list(metrics["sites"]["bank-2"]["boundary"]) == ["bank-3"]
+
+
+def test_a_subclass_of_sync_gets_stale_embeddings_too(tmp_path):
+    sites = write_banks(tmp_path / "sites", *random_books(3))
+    for run, strategy in {"built-in": "sync", "own": f"{__name__}:OwnSync"}.items():
+        run_inline(sites, tmp_path / run, {"strategy": strategy, "exchange": "stale"})
+    assert np.array_equal(weights_in(tmp_path / "built-in"), weights_in(tmp_path / "own"))
+
+
+class OwnSync(Sync):
+    pass

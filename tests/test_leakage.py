@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import average_precision_score
-from small_sites import DAY, altered, make_sites, read_cells
+from small_sites import DAY, PAYMENT_KEYS, altered, make_sites, read_cells, write_site
 
 from fedgat_app import api
 from fedgat_app.data.ledger import TEST
@@ -183,3 +183,49 @@ def test_since_reads_earlier_test_labels_but_none_of_the_rows_it_scores(trained,
     plain = scores("plain", lambda time: False)
     assert scores("scored", lambda time: time >= since).equals(plain)
     assert not np.allclose(scores("earlier", lambda time: time < since), plain)
+
+
+def late_cases(seed=0, rows=6000):
+    """100 days of payments whose frauds are random, and confirmed 120 days late."""
+    rng = np.random.default_rng(seed)
+    time = pd.Timestamp("2025-01-01") + pd.to_timedelta(np.sort(rng.integers(0, 2400, rows)), "h")
+    card = rng.integers(0, rows // 10, rows)
+    fraud = (card % 25 == 0) & (rng.random(rows) < 0.9)  # nothing but a confirmed case shows which
+    table = {"id": range(rows), "time": time, "card": card, "Amount": rng.lognormal(4, 1, rows)}
+    table |= {"noise": 0, "shop": "Food", "fraud": fraud.astype(int)}
+    return pd.DataFrame(table).assign(known=lambda t: (t["time"] + 120 * DAY).where(fraud))
+
+
+def test_cases_that_are_not_confirmed_yet_give_the_model_nothing(tmp_path):
+    site = write_site(tmp_path / "bank", nodes=(late_cases(), PAYMENT_KEYS))
+    test = api.train(site, tmp_path / "run", SETTINGS)["sites"]["bank"]["test"]
+    assert test["positives"] > 30 and test["pr_auc"] < 0.2
+
+
+@pytest.mark.parametrize("clean_dated", [False, True], ids=["frauds dated", "all dated"])
+@pytest.mark.parametrize("instead", ["0", ""], ids=["clean", "unlabelled"])
+@pytest.mark.parametrize("kind", TIMED)
+def test_deleting_later_cases_changes_no_earlier_score(
+    trained, tmp_path, kind, instead, clean_dated
+):
+    first, (file, key, label, time) = trained(kind), KINDS[kind]
+    now = pd.Timestamp("2025-02-20" if kind == "payments" else "2025-04-01")
+
+    def scores(name, until):
+        def change(cells, site):
+            days = np.random.default_rng(0).integers(1, 40, len(cells)) * DAY
+            dated = (cells[label] == "1") | clean_dated
+            known = (pd.to_datetime(cells[time]) + days).where(dated)
+            deleted = (cells[label] == "1") & (known >= until)
+            return cells.assign(
+                known=known.mask(deleted), **{label: cells[label].mask(deleted, instead)}
+            )
+
+        sites = altered(first.sites, tmp_path / name, f"*/{file}", change)
+        for path in sites.glob("*/site.toml") if kind == "transfers" else ():
+            path.write_text(path.read_text().replace("[edges]", '[edges]\nlabel-time = "known"'))
+        return scores_of(sites, first.run)["bank-01"]
+
+    changed = scores("all", pd.Timestamp("2030-01-01")) != scores("so far", now)
+    times = pd.to_datetime(read_cells(first.sites / "bank-01" / file).set_index(key)[time])
+    assert times[changed[changed].index].min() > now

@@ -2,25 +2,20 @@
 
 import numpy as np
 import pytest
+from tapped import enrolled
 
 from fedgat_app.data.policy import Policy
 from fedgat_app.errors import FedGATError, Refusal
 from fedgat_app.protocol import masking, sums
 from fedgat_app.protocol import messages as m
-from fedgat_app.protocol.sealing import Session, new_private_key, public_key
+from fedgat_app.protocol.sealing import Session, new_private_key, public_key, unpadded
 from fedgat_app.protocol.wire import TAG, pack, unpack
-from fedgat_app.site.gate import Gate, Identity
+from fedgat_app.site.gate import Gate
 from fedgat_app.site.job import Outcome
 
-OPEN = Policy(exchange=True)
+OPEN = Policy(vectors=True, exchange=True)
 JOB = m.ListColumns(degrees=True)  # the gate treats all jobs alike
 ZEROS = {"update": np.zeros(64)}
-
-
-def enrolled(names):
-    private = {name: new_private_key() for name in names}
-    pinned = {name: public_key(key) for name, key in private.items()}
-    return {name: Identity(key, pinned) for name, key in private.items()}
 
 
 class Group:
@@ -289,9 +284,8 @@ def test_mail_needs_both_the_lasting_key_and_the_fresh_one():
         group.handshake(site, m.Join(greetings, True, False))
     assert fresh not in pack(group.gates["a"].memory)
     letter, place = group.post()["b"].to["a"], ["mail", group.trip]
-    assert (
-        unpack(Session.agree("a", lasting, fresh, greetings).open("b", place, letter)) == "b to a"
-    )
+    opened = Session.agree("a", lasting, fresh, greetings).open("b", place, letter)
+    assert unpack(unpadded(opened)) == "b to a"
     for keys in ((lasting, other), (other, fresh)):
         with pytest.raises(Refusal):
             Session.agree("a", *keys, greetings).open("b", place, letter)
@@ -332,6 +326,11 @@ def test_a_group_formed_for_scoring_sums_nothing():
 def test_the_policy_decides_who_gets_mail(exchange, barred):
     with pytest.raises(Refusal, match=rf"allows no exchange with {barred}\."):
         Group(policy=Policy(exchange)).form().post()
+
+
+def test_in_deployment_exchange_alone_lets_no_mail_out():
+    with pytest.raises(Refusal, match=r"its policy \(vectors\) allows no sketches"):
+        Group(policy=Policy(exchange=True), identities=enrolled("abc")).form().post()
 
 
 def test_only_numbers_and_the_protocols_types_cross_the_wire():

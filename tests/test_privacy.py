@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import tomllib
-from contextlib import closing
 from dataclasses import fields, replace
 from functools import cache
 from pathlib import Path
@@ -15,23 +14,19 @@ import numpy as np
 import pandas as pd
 import pytest
 import tomli_w
-from tapped import Tap
-from test_masking import enrolled
+from tapped import Tap, deploy, score
 
 from fedgat_app.data.encoding import fit_numbers
 from fedgat_app.data.generate import generate_sites
 from fedgat_app.data.quantiles import FIXED_EDGES, Tally
 from fedgat_app.data.topology import Topology
 from fedgat_app.errors import FedGATError, SiteFailed
-from fedgat_app.federation.roster import Roster
-from fedgat_app.federation.scoring import run_scoring
 from fedgat_app.federation.strategy import FedGAT
-from fedgat_app.protocol import masking, stored, sums
+from fedgat_app.protocol import masking, sums
 from fedgat_app.protocol import messages as m
 from fedgat_app.protocol.sealing import Session
 from fedgat_app.protocol.wire import pack, unpack
 from fedgat_app.site import egress
-from fedgat_app.site.site import Site
 
 BANKS = ["bank-01", "bank-02", "bank-03"]
 ID, CATEGORY, AMOUNT = "marker-account-", "marker-category", 27182.81
@@ -112,22 +107,6 @@ def markers_seen(tap):
     return {x for x in TEXTS + LONG if x in everything} | {x for x in SHORT if x in readable}
 
 
-def score(sites, run, out, deployed=False):
-    tap = Tap(sites, run, out=out)
-    if deployed:
-        deploy(tap)
-    models = {name: stored.site_model(run, name) for name in BANKS}
-    with closing(tap.host):
-        return tap, run_scoring(Roster(tap), models, since=None, top=3, say=tap.said.append)
-
-
-def deploy(tap):
-    for name, identity in enrolled(BANKS).items():
-        site = tap.host.sites[name]
-        tap.host.sites[name] = Site(site.work, site.logs, identity)
-    return tap
-
-
 @pytest.mark.parametrize("mode", ["full", "sync"])
 def test_the_model_is_the_same_with_masking_on_and_off(trained, mode):
     on, off = trained(mode), trained(mode, masked=False)
@@ -145,7 +124,7 @@ def test_no_marker_reaches_the_coordinator_and_every_sum_is_masked(trained, mode
 
 
 def test_no_marker_reaches_the_coordinator_in_scoring(sites, trained, tmp_path):
-    tap, _ = score(sites, trained("full").folder, tmp_path)
+    tap = score(sites, trained("full").folder, tmp_path)
     assert not markers_seen(tap) and any(trip.reply.waiting for trip in tap.trips)
     assert ID in (tmp_path / f"{BANKS[0]}.csv").read_text()
 
@@ -284,10 +263,6 @@ def test_a_deployed_site_keeps_the_metrics_that_it_does_not_share(sites, tmp_pat
     sites = changed(sites, tmp_path, {"share-metrics": False})
     tap = deploy(Tap(sites, tmp_path / "run")).train({"rounds": 1})
     assert [trip.reply.clear is None for trip in tap.asked(m.Finish)] == [True, False, False]
-    _, results = score(sites, tap.folder, tmp_path, deployed=True)
-    private = results[BANKS[0]]
-    assert {private["rows"], private["alerts"], *private["test"].values()} == {None}
-    assert results[BANKS[1]]["alerts"] == 3 and (tmp_path / f"{BANKS[0]}.csv").exists()
 
 
 def test_a_deployed_site_does_not_keep_a_frame_that_it_refused(sites, tmp_path):
@@ -403,7 +378,7 @@ def test_the_threat_model_names_every_value_in_the_clear(sites, trained, tmp_pat
     kinds = (m.Reply, m.Greeting, m.Description, Topology, m.Columns, m.Standing)
     names = {field.name for kind in kinds for field in fields(kind)}
     tap = trained("full")
-    for trip in tap.trips + score(sites, tap.folder, tmp_path)[0].trips:
+    for trip in tap.trips + score(sites, tap.folder, tmp_path).trips:
         clear = unpack(trip.data).clear
         assert clear is None or isinstance(clear, (dict, *kinds))
         names |= keys(clear) - set(BANKS)

@@ -4,8 +4,11 @@ import tomllib
 from collections import defaultdict
 from dataclasses import replace
 
+import numpy as np
+import pandas as pd
 import pytest
 import tomli_w
+from books import write_site
 from tapped import Tap
 
 from fedgat_app.data.generate import generate_sites
@@ -232,3 +235,17 @@ def test_wrong_mail_or_a_swapped_key_stops_the_run(sites, tmp_path, wrong):
     with pytest.raises(FedGATError, match=f"Site {A} refused: .*mail"):
         tap.train({"exchange": "stale"})
     assert not tap.asked(m.Round)
+
+
+def test_a_round_is_not_best_because_a_site_with_hard_rows_missed_it(tmp_path):
+    rng = np.random.default_rng(0)
+    for name in BANKS:
+        x = rng.normal(size=1500)
+        fraud = rng.random(1500) < 0.05 if name == D else x + rng.normal(size=1500) / 2 > 1
+        rows = pd.DataFrame({"id": range(1500), "x": x, "fraud": fraud.astype(int)})
+        write_site(tmp_path / "sites" / name, (rows, {"label": "fraud", "features": ["x"]}))
+    tap = Tap(tmp_path / "sites", tmp_path / "run", down=leaving({D: (3, m.Round)}, for_good=False))
+    metrics = tap.train({"quorum": 3, "rounds": 6, "local-epochs": 15}).metrics
+    figures = [entry["validation_pr_auc"] for entry in metrics["rounds"]]
+    assert np.argmax(figures) + 1 == 2 != metrics["best_round"]
+    assert figures[metrics["best_round"] - 1] == max(figures[:1] + figures[2:])

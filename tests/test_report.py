@@ -13,7 +13,7 @@ from scipy.special import expit
 from fedgat_app import api
 from fedgat_app.report.run_page import write_run_page
 from fedgat_app.site import curves
-from fedgat_app.site.assessment import looks_like_noise, notes_on
+from fedgat_app.site.notes import looks_like_noise, notes_on
 
 
 @pytest.fixture(scope="module")
@@ -65,8 +65,9 @@ def test_noise_is_told_from_a_weak_signal_and_from_too_few_cases():
 
 def test_a_site_that_leans_on_its_trees_is_told():
     report = {"validation": {"pr_auc": 0.61, "trees_pr_auc": 0.6}, "noisy_labels": False}
+    report["network_backwards"] = False
     (note,) = notes_on(report | {"network_share": 0.1})
-    assert "leans on its own trees" in note and "0.600 without it and 0.610 with it" in note
+    assert "leans on its own trees" in note and "0.60 without it and 0.61 with it" in note
     assert notes_on(report | {"network_share": 0.5}) == []
     report["validation"]["pr_auc"] = 0.65
     assert notes_on(report | {"network_share": 0.1}) == []

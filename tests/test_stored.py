@@ -11,11 +11,13 @@ from books import strict_json, weights_in
 from cluster import needs
 from relay import Relay
 from rig import Rig
+from small_sites import with_policy
 
 from fedgat_app import api
 from fedgat_app.cli import main
 from fedgat_app.comparison.run import compare
 from fedgat_app.engines.processes import Janitor, free_port
+from fedgat_app.errors import FedGATError
 from fedgat_app.site.alerts import read_alerts
 
 ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.tar.xz"))
@@ -105,6 +107,9 @@ def test_stored_homes_score_and_resume(stored):
     with Janitor() as janitor, Relay(free_port()) as relay:
         moved_here(folder, relay)
         rig = Rig(janitor, relay, folder)
+        with pytest.raises(FedGATError, match=r"need `vectors = true` .* at bank-01, bank-02"):
+            rig.run("refused", score="first")
+        with_policy(folder / "sites", vectors=True)  # the changelog's step
         rig.run("again", score="first")
         rig.run("cut", settings | {"resume": True})
     np.testing.assert_allclose(*(weights_in(rig.home.run(r)) for r in ("cut", "first")), atol=1e-3)

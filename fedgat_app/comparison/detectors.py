@@ -85,11 +85,11 @@ def _federation(
 def _trees(works: Works, threads: int) -> tuple[dict[str, Tested], list[Any]]:
     """One model for each label on these sites' rows, and the parameters that each was given."""
     train, validation = (pooled_rows(works, split) for split in (TRAIN, VALIDATION))
-    found = trees_for(next(iter(works.values())), train, validation, threads)
+    codes, found = trees_for(next(iter(works.values())), train, validation, threads)
     heads = [Head(trees) for trees, _ in found]
 
     def logits(work: Workspace, split: int) -> Values:
-        return opinion_of_trees(work, heads, split, work.labelled(split))
+        return opinion_of_trees(work, heads, codes, split, work.labelled(split))
 
     tested = {n: _tested(work, {s: logits(work, s) for s in HELD}) for n, work in works.items()}
     return tested, [parameters for _, parameters in found]

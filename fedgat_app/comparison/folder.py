@@ -17,6 +17,7 @@ from fedgat_app.engines.processes import Janitor
 from fedgat_app.errors import FedGATError
 from fedgat_app.output import check_free
 from fedgat_app.protocol import stored
+from fedgat_app.report.page import REPORT_FILE
 
 ANSWER_FILE, RESULTS_FILE = "comparison.json", "results.csv"
 LOCK_FILE = "fedgat-compare.lock"
@@ -79,7 +80,8 @@ def _check_extends(out: Path, names: set[str], fingerprints: dict[str, str]) -> 
     if changed := sorted({site for site, _ in earlier["data"].items() ^ fingerprints.items()}):
         why = f"on other data ({', '.join(changed)} changed)"
     elif earlier["version"] != __version__:
-        why = f"by fedgat {earlier['version']}"
+        _set_aside(out, earlier["version"])
+        return
     elif not names.issuperset(earlier["cells"]):
         why = "with settings or seeds that this command leaves out"
     else:
@@ -87,3 +89,12 @@ def _check_extends(out: Path, names: set[str], fingerprints: dict[str, str]) -> 
     raise FedGATError(
         f"{out} holds a finished comparison {why}. Choose another folder, or remove it first."
     )
+
+
+def _set_aside(out: Path, version: str) -> None:
+    """Keep another release's results. Its cells are never mixed with ours, so all train again."""
+    kept = out / f"fedgat-{Path(version).name}"
+    kept.mkdir(exist_ok=True)
+    for name in (RESULTS_FILE, REPORT_FILE, ANSWER_FILE):
+        if (out / name).exists():
+            (out / name).replace(kept / name)

@@ -37,7 +37,8 @@ class Setting:
         """Prepares the same split and columns, less those that come from partners."""
         kept = {k: v for k, v in self.config.settings().items() if k not in NETWORK_KEYS}
         config = Config.from_settings(kept | {"exchange": "none"})
-        return replace(config, rounds=0, trees=False, seed=seed)
+        # With bins, since standardising would turn a blank into the mean, which weakens trees.
+        return replace(config, rounds=0, trees=False, seed=seed, bins=config.bins or Config.bins)
 
 
 @dataclass(frozen=True)

@@ -102,6 +102,8 @@ def _survey(folders: dict[str, Path]) -> tuple[dict[str, str], tuple[str | None,
     for site, path in folders.items():
         ledger = read_ledger(path)
         fingerprints[site] = ledger.fingerprint
+        if ledger.policy.vectors is False:  # the fingerprint leaves this rule out
+            fingerprints[site] += " without vectors"
         clock = (ledger.clock, ledger.time_unit) if ledger.clock else clock
         del ledger  # before the next is read
     return fingerprints, clock

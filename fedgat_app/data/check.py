@@ -58,7 +58,11 @@ def _summary(ledger: Ledger, periods: Periods, split: NDArray[np.int8]) -> Itera
     yield nodes
     if len(ledger.edges):
         crossing = np.maximum(ledger.source, ledger.target) >= ledger.owned
-        allowed = "allowed" if ledger.policy.exchange else "not allowed"
+        allowed = "allowed"
+        if not (ledger.policy.exchange and ledger.policy.allows_vectors(deployed=False)):
+            allowed = "not allowed"
+        elif not ledger.policy.allows_vectors(deployed=True):
+            allowed = "allowed in simulation only, without `vectors = true`"
         yield f"Transfers: {len(crossing):,}, {crossing.mean():.1%} cross-site; exchange {allowed}"
     if span := period_of(ledger.nodes.time, ledger.edges.time):
         yield f"Period: {when(span[0])} to {when(span[1])}"

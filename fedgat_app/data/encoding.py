@@ -1,5 +1,6 @@
 """One encoding of columns for the whole federation, fitted from sums alone."""
 
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -46,6 +47,8 @@ class Coding:
     binned: bool
     numbers: dict[str, list[float]]  # knots if binned, or else [mean, deviation]
     categories: dict[str, list[int]]  # the buckets that have a code of their own
+    # Format 1 hashed accents composed or decomposed, by the version of pyarrow.
+    accents_vary: bool = True
 
     @property
     def names(self) -> list[str]:
@@ -74,11 +77,21 @@ class Coding:
             matrix[:-1][part, places] = encoded.T
         for column, (name, kept) in enumerate(self.categories.items(), len(self.numbers)):
             if name in features.categories:
-                code_of = np.full(BUCKETS + 1, RARE_CODE)
-                code_of[kept] = 2 + np.arange(len(kept))
-                code_of[NO_ONE] = BLANK_CODE
-                matrix[:-1, column] = code_of[buckets_of(features.categories[name])]
+                category = features.categories[name]
+                matrix[:-1, column] = codes_of(kept)[self.buckets(name, category)][category.codes]
         return matrix
+
+    def buckets(self, name: str, category: Category) -> Index:
+        """The bucket of each of a column's values, and then NO_ONE for a blank."""
+        buckets = value_buckets(category.values)
+        if self.accents_vary:
+            kept = set(self.categories[name])
+            for place, value in enumerate(category.values):
+                if not value.isascii():
+                    forms = [value.replace("i\u0307", "i"), unicodedata.normalize("NFD", value)]
+                    known = (bucket for bucket in value_buckets(forms) if bucket in kept)
+                    buckets[place] = next(known, buckets[place])
+        return buckets
 
     def _number(self, values: Floats, name: str) -> Matrix:
         fitted, known = self.numbers[name], ~np.isnan(values)
@@ -114,14 +127,26 @@ class Encoding:
         )
 
 
+def value_buckets(values: list[str]) -> Index:
+    """The bucket of each value, and then NO_ONE for a blank."""
+    return np.array([*(seed_of(value.casefold()) % BUCKETS for value in values), NO_ONE])
+
+
 def buckets_of(category: Category) -> Index:
     """Each row's bucket, or NO_ONE where blank."""
-    of_value = [seed_of(value.casefold()) % BUCKETS for value in category.values]
-    return np.array([*of_value, NO_ONE])[category.codes]
+    return value_buckets(category.values)[category.codes]
 
 
-def frequent_buckets(counts: Counts) -> list[int]:
-    commonest = np.argsort(-counts, kind="stable")[:MOST_CODES]
+def codes_of(kept: list[int]) -> NDArray[np.int16]:
+    """The code of each bucket, and then of a blank, where these have a code of their own."""
+    codes = np.full(BUCKETS + 1, RARE_CODE, np.int16)
+    codes[kept] = 2 + np.arange(len(kept))
+    codes[NO_ONE] = BLANK_CODE
+    return codes
+
+
+def frequent_buckets(counts: Counts, most: int = MOST_CODES) -> list[int]:
+    commonest = np.argsort(-counts, kind="stable")[:most]
     return commonest[counts[commonest] >= 2 * LEAST_ROWS].tolist()  # counts are in halves
 
 

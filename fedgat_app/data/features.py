@@ -8,10 +8,13 @@ from fedgat_app.config import Config
 from fedgat_app.data.encoding import Features
 from fedgat_app.data.events import Floats
 from fedgat_app.data.ledger import NO_ONE, Ledger, Table
-from fedgat_app.data.running import DAY, HOUR, Timeline
+from fedgat_app.data.running import DAY, HOUR, LabelTimes, Timeline
 from fedgat_app.models.graph import Index
 
 AMOUNT, TIME = "[amount]", "[time]"
+HELD_HERE, HOUR_OF_DAY = "[held at this site]", "[hour of the day]"
+GROUP_SIZE = "[rows with the same {}]"
+PAIR, PAYER, PAYEE = TRANSFER_KEYS = ("payer and payee", "payer", "payee")
 COMPARED = 4  # how many of a node table's first features are compared with linked rows'
 
 
@@ -26,37 +29,69 @@ def named_features(ledger: Ledger, table: Table, config: Config) -> Features:
     return Features(len(table), numbers, categories)
 
 
-def context_features(ledger: Ledger, config: Config, usable: NDArray[np.bool_]) -> Features:
-    """Each scored row's past. Only the labels of `usable` rows are read."""
+def compared_by_default(ledger: Ledger) -> list[str]:
+    return [name.casefold() for name in ledger.nodes.numbers][:COMPARED]
+
+
+def context_features(
+    ledger: Ledger, config: Config, usable: NDArray[np.bool_], compared: list[str]
+) -> Features:
+    """Each scored row's past. Only the labels of `usable` rows are read.
+
+    `compared` names the features of a node table that are set against linked rows'.
+    """
     rows, groups = ledger.rows, _groups(ledger, config)
     features = Features(len(rows))
     if rows.time is None:
         for key, group in groups.items():
             size = np.bincount(group + 1)[group + 1]
-            features.numbers[f"[rows with the same {key}]"] = np.where(group >= 0, size, np.nan)
+            features.numbers[GROUP_SIZE.format(key)] = np.where(group >= 0, size, np.nan)
         return features
 
     has_unit = ledger.clock != "order"
     if has_unit and groups:
-        features.numbers["[hour of the day]"] = np.floor(rows.time % DAY / HOUR)
-    known_at = rows.time + config.label_delay * DAY * has_unit
-    if rows.label_time is not None:
-        known_at = np.where(np.isnan(rows.label_time), known_at, rows.label_time)
-    known_at = np.maximum(known_at, rows.time)  # a row never sees its own label
+        features.numbers[HOUR_OF_DAY] = np.floor(rows.time % DAY / HOUR)
 
     assert rows.labels is not None
-    several = len(ledger.label_names) > 1
+    several, delay = len(ledger.label_names) > 1, config.label_delay * DAY * has_unit
     labels = {
-        f" of {name.casefold()}" * several: np.where(usable, column, np.float32("nan"))
+        f" of {name.casefold()}" * several: _label_times(rows, column, usable, delay)
         for name, column in zip(ledger.label_names, rows.labels.T, strict=True)
     }
-    compared: dict[str, Floats] = {n.casefold(): v for n, v in [*rows.numbers.items()][:COMPARED]}
+    values: dict[str, Floats] = {
+        name.casefold(): column
+        for name, column in rows.numbers.items()
+        if name.casefold() in compared
+    }
     if ledger.labelled == "edges":
-        compared = {} if ledger.amount is None else {"amount": ledger.amount}
+        values = {} if ledger.amount is None else {"amount": ledger.amount}
     timeline = Timeline(rows.time, has_unit)
     for key, group in groups.items():
-        features.numbers |= timeline.columns(key, group, compared, labels, known_at)
+        features.numbers |= timeline.columns(key, group, values, labels)
     return features
+
+
+def has_late_cases(ledger: Ledger, config: Config) -> bool:
+    """Whether a label is dated later than `label-delay`, which format 1's columns gave away."""
+    rows, delay = ledger.rows, config.label_delay * DAY * (ledger.clock != "order")
+    if rows.time is None or rows.label_time is None or not _groups(ledger, config):
+        return False
+    return config.derived_features and bool((rows.label_time > rows.time + delay).any())
+
+
+def _label_times(rows: Table, label: Floats, usable: NDArray[np.bool_], delay: float) -> LabelTimes:
+    """A label is known `delay` after its row, and a case from its own date if it has one.
+
+    Until that date a case must look like any other row, or "old, but not known yet" would mean
+    fraud. So where labels have dates, every row is judged after `delay`, whatever its label.
+    """
+    assert rows.time is not None
+    due = np.where(usable, rows.time + delay, np.nan)
+    if rows.label_time is None:
+        return LabelTimes(np.where(np.isnan(label), np.nan, due), np.where(label == 1, due, np.nan))
+    dated = np.maximum(rows.label_time, rows.time)  # a row never sees its own label
+    case = np.where(usable & (label == 1), np.where(np.isnan(dated), due, dated), np.nan)
+    return LabelTimes(np.fmin(due, case), case)
 
 
 def _groups(ledger: Ledger, config: Config) -> dict[str, Index]:
@@ -64,9 +99,9 @@ def _groups(ledger: Ledger, config: Config) -> dict[str, Index]:
         return {key.casefold(): group for key, group in ledger.links.items()}
     source, target = ledger.source, ledger.target
     pair = pd.factorize(source * (len(ledger.nodes) + 1) + target)[0]
-    groups = {"payer and payee": np.where((source == NO_ONE) | (target == NO_ONE), NO_ONE, pair)}
+    groups = {PAIR: np.where((source == NO_ONE) | (target == NO_ONE), NO_ONE, pair)}
     # Both banks know all of a pair's past, but only its own knows an account's. With embeddings
     # exchanged, that comes from the owner instead, and both banks compute the same.
     if not config.shares_embeddings:
-        groups |= {"payer": source, "payee": target}
+        groups |= {PAYER: source, PAYEE: target}
     return groups

@@ -81,6 +81,11 @@ class Ledger:
         of_holder = np.array([name.casefold() in names for name in self.holder.values], bool)
         return np.append(of_holder[self.holder.codes], False)
 
+    def times(self) -> NDArray[np.float64]:
+        """Of both tables together."""
+        each = [table.time for table in (self.nodes, self.edges) if table.time is not None]
+        return np.concatenate([np.empty(0), *each])
+
     @property
     def rows(self) -> Table:
         """The table whose rows carry labels and get scores."""

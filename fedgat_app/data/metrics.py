@@ -1,5 +1,6 @@
 """Detection figures. One that the labels leave undefined is None, never NaN."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ from numpy.typing import NDArray
 
 FIGURES = ("pr_auc", "roc_auc", "recall", "precision", "fpr", "f1")
 NO_FIGURES = dict.fromkeys(FIGURES)
+SURE = 3.0  # standard deviations of ROC-AUC from one half, for it to be no accident
+FAIR_ROC_AUC = 0.75  # with too few cases to be sure of even this, nothing can be said
 Values = NDArray[np.floating]
 
 
@@ -38,6 +41,18 @@ def areas(
     return float(precision), float(roc)
 
 
+def beats_chance(labels: Values, scores: Values, deviations: float = SURE) -> bool | None:
+    """Whether one label's ROC-AUC is that far above a half. None with too few cases to tell."""
+    roc_auc, cases, others = areas(labels, scores)[1], np.sum(labels == 1), np.sum(labels == 0)
+    if roc_auc is None:
+        return None
+    # Under chance, ROC-AUC is the Mann-Whitney statistic, whose variance is known.
+    bar = 0.5 + deviations * math.sqrt((cases + others + 1) / (12 * cases * others))
+    if roc_auc > bar:
+        return True
+    return False if bar <= FAIR_ROC_AUC else None
+
+
 def mean_pr_auc(labels: Values, scores: Values, counts: Values | None = None) -> float | None:
     """Over the columns of [rows, labels]."""
     return _mean([areas(y, s, counts)[0] for y, s in zip(labels.T, scores.T, strict=True)])
@@ -56,7 +71,7 @@ def figures(
     return result
 
 
-def _figures(labels: Values, scores: Values, alerts: NDArray[np.bool_]) -> dict[str, float | None]:
+def _figures(labels: Values, scores: Values, alerts: NDArray[np.bool_]) -> dict[str, Any]:
     positives, negatives = np.sum(labels == 1), np.sum(labels == 0)
     hits, misses = np.sum(alerts & (labels == 1)), np.sum(alerts & (labels == 0))
     values = (
@@ -66,7 +81,8 @@ def _figures(labels: Values, scores: Values, alerts: NDArray[np.bool_]) -> dict[
         _ratio(misses, negatives),
         _ratio(2 * hits, hits + misses + positives) if positives else None,
     )
-    return dict(zip(FIGURES, values, strict=True))
+    counts = {"rows": int(positives + negatives), "positives": int(positives)}
+    return dict(zip(FIGURES, values, strict=True)) | counts
 
 
 def _ratio(part: np.integer, whole: np.integer) -> float | None:

@@ -1,5 +1,6 @@
 """A site's folder as a `Ledger`."""
 
+import copy
 import hashlib
 import json
 from collections.abc import Callable
@@ -73,7 +74,6 @@ def build_ledger(spec: SiteSpec, files: Folder, sheet_of: Callable[[TableSpec], 
     if clock is None:  # any time columns are blank throughout
         node_table = replace(node_table, time=None, label_time=None)
         edge_table = replace(edge_table, time=None, label_time=None)
-    content = json.dumps([spec.document, files.digests], sort_keys=True)
     return Ledger(
         name=spec.name,
         policy=spec.policy,
@@ -95,9 +95,17 @@ def build_ledger(spec: SiteSpec, files: Folder, sheet_of: Callable[[TableSpec], 
             for kind, table in tables.items()
             for role, column in table.spelling.items()
         },
-        fingerprint=hashlib.sha256(content.encode()).hexdigest(),
+        fingerprint=_fingerprint(spec, files),
         notes=list(dict.fromkeys(files.notes + _observations(spec, accounts, edges))),
     )
+
+
+def _fingerprint(spec: SiteSpec, files: Folder) -> str:
+    """Without `vectors`, which a bank must add to go on with a run begun in format 1."""
+    document = copy.deepcopy(spec.document)
+    document.get("policy", {}).pop("vectors", None)
+    content = json.dumps([document, files.digests], sort_keys=True)
+    return hashlib.sha256(content.encode()).hexdigest()
 
 
 def _release_memory() -> None:

@@ -4,10 +4,9 @@ Everything here looks strictly backwards: rows with equal times do not see each 
 label counts only once it is known.
 """
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedgat_app.data.events import Floats, first_of_run, run_start
 from fedgat_app.data.ledger import NO_ONE
@@ -15,6 +14,13 @@ from fedgat_app.models.graph import Index, stable_order
 
 HOUR, DAY = 3600.0, 86400.0
 WINDOWS = {"hour": HOUR, "day": DAY, "week": 7 * DAY}
+
+
+class LabelTimes(NamedTuple):
+    """When each row enters the history of one label. NaN is never."""
+
+    judged: Floats  # from then on it is one of the known labels
+    case: Floats  # and from then on, one of the cases
 
 
 class Timeline:
@@ -35,10 +41,9 @@ class Timeline:
         key: str,
         group: Index,
         values: dict[str, Floats],
-        labels: dict[str, NDArray[np.float32]],
-        known_at: Floats,
+        labels: dict[str, LabelTimes],
     ) -> dict[str, Floats]:
-        """`values` are compared with the group's earlier ones. A NaN label is never counted."""
+        """`values` are compared with the group's earlier ones."""
         rows = self._rows[group[self._rows] != NO_ONE]
         rows = rows[stable_order(group[rows])]
         base = group[rows] << 32  # (group, time) as one sorted number
@@ -60,17 +65,18 @@ class Timeline:
             found[f"{name} against its earlier mean"] = np.arcsinh(value) - _earlier_mean(
                 np.arcsinh(value), start, now
             )
+
+        def count_before(entered: Floats) -> Index:
+            """For each row, how many of its group had entered strictly before it."""
+            counted = ~np.isnan(entered)
+            entries = np.sort(base[counted] + self.rank(entered[counted], "right"))
+            return np.searchsorted(entries, place, "right") - np.searchsorted(entries, base)
+
         for name, label in labels.items():
-            labelled = ~np.isnan(label[rows])
-            learnt = base[labelled] + self.rank(known_at[rows[labelled]], "right")
-            order = np.argsort(learnt, kind="stable")
-            positives = np.concatenate([[0], np.cumsum(label[rows][labelled][order], dtype=float)])
-            low = np.searchsorted(learnt[order], base)
-            high = np.searchsorted(learnt[order], place, "right")
-            cases = positives[high] - positives[low]
+            cases, known = count_before(label.case[rows]), count_before(label.judged[rows])
             found[f"earlier cases{name}"] = cases
-            found[f"rate of earlier cases{name}"] = cases / np.where(high > low, high - low, np.nan)
-            found[f"earlier known labels{name}"] = high - low
+            found[f"rate of earlier cases{name}"] = cases / np.where(known > 0, known, np.nan)
+            found[f"earlier known labels{name}"] = known
 
         columns: dict[str, Floats] = {}
         for name, column in found.items():

@@ -188,12 +188,14 @@ def _name(site: Section) -> str:
 
 
 def _policy(site: Section) -> Policy:
-    rules = site.section("policy", ("exchange", "min-group", "allow-unmasked", "share-metrics"))
+    known = ("exchange", "vectors", "min-group", "allow-unmasked", "share-metrics")
+    rules = site.section("policy", known)
     partners = rules.values.get("exchange")
     if isinstance(partners, list) and not all(map(is_text, partners)):
         raise rules.error(f"`exchange` must list site names in quotes, not {partners!r}.")
     return Policy(
         exchange=partners if isinstance(partners, list) else rules.flag("exchange", False),
+        vectors=rules.flag("vectors", False) if "vectors" in rules.values else None,
         min_group=rules.whole("min-group", 1),
         unmasked=rules.flag("allow-unmasked", False) if "allow-unmasked" in rules.values else None,
         share_metrics=rules.flag("share-metrics", True),

@@ -9,10 +9,13 @@ from numpy.typing import NDArray
 from fedgat_app.data.casting import format_time
 from fedgat_app.data.ledger import NO_ONE, TEST, TRAIN, VALIDATION, Ledger
 from fedgat_app.data.quantiles import Counter, Floats, Tally, narrow
-from fedgat_app.hashing import seed_of, uniform
+from fedgat_app.data.round_times import round_down, round_up
+from fedgat_app.data.text import spread
+from fedgat_app.hashing import scramble, seed_of, uniform
 
 TEST_SHARE = 0.2
 LEAST_SHARE = 0.02  # of rows in each period, and of transfers in the first, for times to be of use
+FAIR_PART = 0.25  # of the rows that a period should get: with less, a site is starved by the cuts
 PARTS = 4096
 
 
@@ -24,6 +27,8 @@ class Periods:
     ends: list[float]  # of training, validation and test, inclusive
     window: float  # the length of time that Eq. 10 divides by
     one_graph: bool = False  # no site's graph differs between periods
+    rounded: bool = False  # the books' end is a round time, as it is from format 2 on
+    by_pair: bool = False  # a random split keeps together two banks' transfers between two accounts
 
     def view(self, period: int) -> int:
         """The period whose graph serves this one."""
@@ -67,9 +72,33 @@ def split_rows(
     elif periods.by_time and rows.time is not None:
         split = periods.of(rows.time)
     else:
-        draws = uniform(rows.keys, seed_of(seed, "split"))
-        split = np.searchsorted(shares(validation_share), draws).astype(np.int8)
+        split = drawn_split(ledger, periods, validation_share, seed)
     return np.where(scored_rows(ledger), split, np.int8(NO_ONE))
+
+
+def drawn_split(
+    ledger: Ledger, periods: Periods, validation_share: float, seed: int
+) -> NDArray[np.int8]:
+    """Each row's split by a hash of it, which every site that holds the row draws alike."""
+    keys = ledger.rows.keys
+    if periods.by_pair:  # the banks' times or amounts differ, and so do their keys
+        crosses = np.maximum(ledger.source, ledger.target) >= ledger.owned
+        payer, payee = (spread(ledger.nodes.keys, end, 0) for end in (ledger.source, ledger.target))
+        keys = np.where(crosses, scramble(payer, seed_of("payer")) ^ payee, keys)
+    draws = uniform(keys, seed_of(seed, "split"))
+    return np.searchsorted(shares(validation_share), draws).astype(np.int8)
+
+
+def is_starved(time: Floats | None, cuts: list[float], validation_share: float) -> bool:
+    """Whether these cuts leave one of the periods far too few of these rows."""
+    if time is None:
+        return False
+    known = time[~np.isnan(time)]
+    if len(known) * LEAST_SHARE < 1:  # no cuts could give so few rows their shares
+        return False
+    got = np.diff([0, *(np.count_nonzero(known <= cut) for cut in cuts), len(known)])
+    wanted = np.diff([0, *shares(validation_share), 1]) * len(known)
+    return bool((got < FAIR_PART * wanted).any())
 
 
 def scored_rows(ledger: Ledger) -> NDArray[np.bool_]:
@@ -94,8 +123,13 @@ def time_counter(ledger: Ledger, members: list[str]) -> Counter:
     return lambda edges: np.stack([tally.at_or_below(edges[0]) for tally in (rows, transfers)])
 
 
-def find_cuts(count: Counter, period: list[float], validation_share: float) -> list[float] | None:
-    """The two times that best give the wanted shares, or None where the times are of no use."""
+def find_cuts(
+    count: Counter, period: list[float], validation_share: float, tick: float = 0
+) -> list[float] | None:
+    """The two times that best give the wanted shares, or None where the times are of no use.
+
+    With a `tick`, they are multiples of it.
+    """
 
     def rows_until(edges: Floats) -> NDArray[np.int64]:
         return count(edges)[:1]
@@ -113,11 +147,14 @@ def find_cuts(count: Counter, period: list[float], validation_share: float) -> l
     # The rows of one timestamp stay together, on whichever side comes nearer the share.
     # A whole number goes first, to win where it divides the rows in the same way.
     sides = np.stack([np.floor(low[0]), low[0], high[0]], 1)
+    if tick:
+        brackets = zip(low[0], high[0], strict=True)
+        sides = np.array([[round_down(a, tick), round_up(b, tick)] for a, b in brackets])
     below = rows_until(sides.reshape(1, -1)).reshape(sides.shape)
     choices = [
         (abs(below[0, i] - wanted[0, 0]) + abs(below[1, j] - wanted[0, 1]), i, j)
-        for i in range(3)
-        for j in range(3)
+        for i in range(sides.shape[1])
+        for j in range(sides.shape[1])
         if np.diff([0, below[0, i], below[1, j], total]).min() >= LEAST_SHARE * total
     ]
     if not choices:

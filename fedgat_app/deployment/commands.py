@@ -59,10 +59,8 @@ def coordinator_train(folder: Path, **options: Any) -> None:
 
 
 def coordinator_score(folder: Path, **options: Any) -> None:
-    from fedgat_app.commands import print_scores
-
-    print_scores(_run(folder, **options)["sites"])
-    _say_where(folder, options["out"])
+    banks = ", ".join(_run(folder, **options)["sites"])
+    print(f"Scored at {banks}. Each has its alerts and figures in its own runs/{options['out']}")
 
 
 def bank_init(folder: Path, site: Path, threads: int) -> None:

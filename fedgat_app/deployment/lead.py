@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from flwr.serverapp import Grid
 
 from fedgat_app.config import Config, Scalar
+from fedgat_app.data.metrics import NO_FIGURES
 from fedgat_app.deployment import HOME_VARIABLE, SOCKET_VARIABLE, link
 from fedgat_app.deployment.homes import Coordinator
 from fedgat_app.deployment.invitations import gathered
@@ -61,9 +62,12 @@ def lead(home: Coordinator, order: Order, config: Config, meet: Meet, say: Say) 
                 write_results(run_federation(roster, config, folder, say), folder)
             say("The banks are writing their alerts.")
             models = {name: tuple(m) for name, m in _tell(grid, roster, link.SCORE).items()}
-            results = run_scoring(roster, models, since=order.since, top=order.top, say=say)
+            run_scoring(roster, models, since=order.since, top=order.top, say=say)
             if order.score:
-                scores = {"since": order.since, "sites": results}
+                # The banks keep their figures, so this only records who scored.
+                test = NO_FIGURES | {"rows": None, "positives": None}
+                withheld = {"rows": None, "alerts": None, "test": test}
+                scores = {"since": order.since, "sites": dict.fromkeys(models, withheld)}
                 stored.write_json(folder / stored.METRICS_FILE, scores)
         try:
             _tell(grid, roster, link.PUBLISH)

@@ -20,6 +20,7 @@ from fedgat_app import __version__
 from fedgat_app.engines.processes import Janitor, free_port
 from fedgat_app.engines.watch import Watch
 from fedgat_app.errors import FedGATError
+from fedgat_app.plugins import FOLDER_VARIABLE, user_folder
 
 RunConfig = Mapping[str, str | int | float | bool]
 
@@ -126,6 +127,7 @@ def _environment(home: Path, ray_folder: Path, workers: int) -> dict[str, str]:
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
         "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.25",
         "PYTHONUNBUFFERED": "1",
+        FOLDER_VARIABLE: user_folder(),
     }
     return defaults | inherited | SWITCHES | private
 

@@ -1,24 +1,54 @@
 """What a run takes from an earlier one, with the setting `from`."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from fedgat_app.config import Config
+from fedgat_app.data.casting import parse_time
+from fedgat_app.data.overlap import EarlierSplit
+from fedgat_app.data.splits import Periods
 from fedgat_app.errors import FedGATError
 from fedgat_app.models.network import Network
 from fedgat_app.protocol import stored
+from fedgat_app.protocol.messages import Description
 
 
 class EarlierRun:
     def __init__(self, folder: Path) -> None:
         if not (folder / stored.MODEL_FILE).exists():
             raise FedGATError(f"from: {folder} is not a finished run with a shared model.")
-        self.folder, document = folder, stored.read_json(folder / stored.MODEL_FILE)
+        self.folder, document = folder, stored.read_model(folder)
         self.config = Config.from_settings(document["config"])
         self.encoding = stored.encoding_from(document["encoding"])
         self.labelled, self.labels = document["labelled"], document["labels"]
         self.derive: bool = document["derive"]
+        self._splits = document.get("splits")
+        files = (stored.MODEL_FILE, stored.WEIGHTS_FILE)
+        self.checksum = " ".join(stored.checksum_of(folder / name) for name in files)
+
+    def splits(self, sites: dict[str, Description]) -> list[EarlierSplit]:
+        """How each site divided its rows in that run, and in those that it started from."""
+        if self._splits is not None:
+            return [stored.split_from(split) for split in self._splits]
+        # Format 1 gave the cuts only as text, in its metrics, and none where they were all equal.
+        timed = next((site for site in sites.values() if site.clock), None)
+        splits = []
+        with stored.reading(path := self.folder / stored.METRICS_FILE):
+            for name, site in stored.read_json(path)["sites"].items():
+                split, ends = site["split"], [sys.float_info.max] * 3
+                if timed and "train_until" in split:
+                    texts = (split[f"{period}_until"] for period in ("train", "validate", "test"))
+                    ends = [parse_time(text, timed.clock, timed.time_unit) for text in texts]
+                periods, share = Periods(split["kind"], ends, 1), self.config.validation_share
+                earlier = EarlierSplit(name, periods, share, site["fingerprint"])
+                if (
+                    not self.config.rounds
+                ):  # its weights are another run's, of which it kept nothing
+                    earlier = EarlierSplit(name, Periods("column", ends[-1:] * 3, 1), share, "")
+                splits.append(earlier)
+        return splits
 
     def settings_for(self, config: Config, say: Callable[[str], None]) -> Config:
         """`config`, with the settings that the earlier weights cannot do without."""

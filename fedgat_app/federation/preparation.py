@@ -8,6 +8,7 @@ from fedgat_app.errors import FedGATError
 from fedgat_app.federation.roster import Roster
 from fedgat_app.protocol import messages as m
 from fedgat_app.protocol.sums import COUNTS
+from fedgat_app.report.progress import mismatch_note
 
 
 def agree_and_sketch(
@@ -17,16 +18,16 @@ def agree_and_sketch(
     say: Callable[[str], None],
     since: float | None = None,
 ) -> dict[str, Any]:
-    """Returns, by site and partner, how large the boundary is and how far the books differ."""
+    """Returns, by site and partner, how large the boundary is and how far the books differ.
+
+    A deployed site gives no such counts, so its partners have None.
+    """
     boundaries = roster.ask({site: m.Agree(frame, since) for site, frame in frames.items()}).clear
-    for site, partners in boundaries.items():
-        transfers = sum(counts["unmatched_transfers"] for counts in partners.values())
-        accounts = sum(counts["unknown_accounts"] for counts in partners.values())
-        if transfers or accounts:
-            say(
-                f"{site}: its partners' books lack {transfers:,} of its transfers with them and "
-                f"{accounts:,} of the accounts. Those accounts count as outside the federation."
-            )
+    for site, counts in boundaries.items():
+        if counts is None:
+            boundaries[site] = dict.fromkeys(frames[site].partners)
+        elif note := mismatch_note(counts):
+            say(f"{site}: its {note}")
     for period in sorted({f.periods.view(period) for f in frames.values() for period in periods}):
         for block in range(next(iter(frames.values())).sketch_blocks):
             roster.ask(m.Sketch(period, block))
@@ -69,6 +70,7 @@ def fit_encoding(
             bins > 0,
             {n: fit for (t, n), fit in zip(numbers, fitted, strict=True) if t == table and fit},
             {n: kept for (t, n), kept in zip(categories, buckets, strict=True) if t == table},
+            accents_vary=False,
         )
 
     log_degree, sides = listed.sum[COUNTS]

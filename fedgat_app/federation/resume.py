@@ -1,37 +1,92 @@
 """Going on after an interruption, from the coordinator's last checkpoint."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from fedgat_app.config import Config
+from fedgat_app.data.encoding import Encoding
+from fedgat_app.data.splits import Periods
 from fedgat_app.errors import FedGATError
+from fedgat_app.federation.earlier import EarlierRun
+from fedgat_app.federation.framing import mutual
+from fedgat_app.federation.periods import Described, cuts_per_site
 from fedgat_app.federation.strategy import Progress
 from fedgat_app.protocol.checkpoints import Checkpoints
-from fedgat_app.protocol.messages import Description
+from fedgat_app.protocol.messages import Frame, Weights
+from fedgat_app.protocol.stored import encoding_from
 
 FREE_ON_RESUME = {"resume", "rounds", "patience", "quorum", "timeout", "threads", "device"}
+FROM, VECTORS = "the setting from", "which sites allow `vectors`"
 
 
 class Resumable:
-    """The coordinator's checkpoints, which only the same settings and books may continue."""
+    """The coordinator's checkpoints, which only the same settings and books may continue.
 
-    def __init__(self, out: Path, config: Config, sites: dict[str, Description]) -> None:
-        self.checkpoints = Checkpoints(out)
-        self.facts = {
-            f"the setting {key}": value
-            for key, value in config.settings().items()
-            if key not in FREE_ON_RESUME
-        } | {f"the site {name}": site.fingerprint for name, site in sites.items()}
+    `periods` and `encoding` are those that the saved rounds used, where the checkpoint has them.
+    """
 
-    def save(self, progress: Progress) -> None:
-        self.checkpoints.save(progress.trained, {"facts": self.facts, "progress": vars(progress)})
-
-    def load(self, say: Callable[[str], None]) -> Progress | None:
-        saved = self.checkpoints.latest()
+    def __init__(
+        self, out: Path, config: Config, sites: Described, earlier: EarlierRun | None
+    ) -> None:
+        self.checkpoints, self.config, self.sites = Checkpoints(out), config, sites
+        settings = config.settings().items()
+        self.facts = {f"the setting {k}": v for k, v in settings if k not in FREE_ON_RESUME}
+        self.facts |= {f"the site {name}": site.fingerprint for name, site in sites.items()}
+        sending = [name for name, site in sites.items() if site.exchange and site.vectors]
+        self.facts[VECTORS] = "" if config.exchange == "none" else " ".join(sending)
+        self.facts[FROM] = earlier.checksum if earlier else ""
+        self.periods: dict[str, Periods] | None = None
+        self.encoding: Encoding | None = None
+        self._prepared: dict[str, Any] = {}
+        self._saved = saved = self.checkpoints.latest()
         if saved is None:
-            return None
+            return
+        if "periods" in saved:
+            self.periods = {name: Periods(**each) for name, each in saved["periods"].items()}
+            self.encoding = encoding_from(saved["encoding"])
+        else:  # format 1, which did not record `from` either, and in which `exchange` sent vectors
+            sent = [name for name, site in sites.items() if site.exchange]
+            saved["facts"][VECTORS] = "" if config.exchange == "none" else " ".join(sent)
+            saved["facts"][FROM] = self.facts[FROM]
         if changed := sorted({what for what, _ in saved["facts"].items() ^ self.facts.items()}):
             raise FedGATError(f"Cannot resume, because {' and '.join(changed)} changed.")
-        progress = Progress(**saved["progress"])
+
+    def begin(
+        self,
+        frames: dict[str, Frame],
+        encoding: Encoding,
+        weights: Weights,
+        say: Callable[[str], None],
+    ) -> Progress | None:
+        """Take what the run has prepared. Returns the progress to go on from, if there is any."""
+        periods = {name: asdict(frame.periods) for name, frame in frames.items()}
+        self._prepared = {"facts": self.facts, "periods": periods, "encoding": asdict(encoding)}
+        if self._saved is None:
+            return None
+        progress = Progress(**self._saved["progress"])
+        is_format_1 = self.periods is None
+        if is_format_1 and (progress.weights.shape != weights.shape or self._was_faulty(frames)):
+            say("The saved rounds used columns or cuts that were faulty, so training starts again.")
+            return None
         say(f"Resuming after round {progress.trained}.")
         return progress
+
+    def save(self, progress: Progress) -> None:
+        self.checkpoints.save(progress.trained, self._prepared | {"progress": vars(progress)})
+
+    def _was_faulty(self, frames: dict[str, Frame]) -> bool:
+        """Whether format 1 gave these sites other columns, cuts or partners than they now get."""
+        per_site = cuts_per_site(self.config, self.sites)
+        willing = mutual(
+            {name: site.exchange for name, site in self.sites.items() if site.transfers}
+        )
+        exchanges = any(frame.partners for frame in frames.values())
+        return any(
+            self.sites[name].saw_late_cases
+            or frame.periods.by_pair
+            or (frame.periods.kind == "per-site" and not per_site)
+            or (exchanges and frame.partners != willing.get(name, []))
+            for name, frame in frames.items()
+        )

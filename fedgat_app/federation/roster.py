@@ -50,6 +50,7 @@ class Roster:
         self.grid = grid
         self.node_of = self._call_roll(roll_call or RecordDict())
         self.sites = sorted(self.node_of)
+        self.sums = True  # whether the group has agreed to sums
         self.timeout = 3600.0  # seconds for one reply
         self.reveals = 0  # how many have been asked for. No sum may be tried again after one
         self._failure: FedGATError | None = None  # met in a reveal, and raised at the next job
@@ -60,7 +61,7 @@ class Roster:
 
     def form_group(self, sites: list[str], *, masked: bool, sums: bool = True) -> None:
         """Have these sites agree fresh keys, and so fresh masks."""
-        self.sites = sorted(sites)
+        self.sites, self.sums = sorted(sites), sums
         self.ask(m.Join(self.ask(m.Greet()).clear, masked, sums))
 
     def connected(self) -> list[str]:

@@ -1,7 +1,7 @@
 """A whole run at the coordinator, from the sites' descriptions to metrics.json."""
 
 import time
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,11 @@ from fedgat_app import __version__
 from fedgat_app.config import Config
 from fedgat_app.data.ledger import TEST, TRAIN, VALIDATION
 from fedgat_app.data.metrics import NO_FIGURES
+from fedgat_app.data.overlap import EarlierSplit
 from fedgat_app.errors import FedGATError
 from fedgat_app.federation.earlier import EarlierRun
-from fedgat_app.federation.framing import frames_for
+from fedgat_app.federation.framing import check_alike, exchange_remarks, frames_for
+from fedgat_app.federation.periods import periods_for
 from fedgat_app.federation.preparation import agree_and_sketch, fit_encoding
 from fedgat_app.federation.resume import Resumable
 from fedgat_app.federation.roster import Roster
@@ -32,18 +34,20 @@ def run_federation(roster: Roster, config: Config, out: Path, say: Say) -> dict[
     earlier = EarlierRun(Path(config.from_)) if config.from_ else None
     config = (earlier.settings_for(config, say) if earlier else config).without_paths()
     kind, sites = strategy_class(config), _meet(roster, config, say, encoded=bool(earlier))
-    checkpoints = Resumable(out, config, sites)
-    resumed = checkpoints.load(say)
+    check_alike(sites)
+    checkpoints = Resumable(out, config, sites, earlier)
 
-    frames = frames_for(roster, config, sites, earlier.labels if earlier else None)
-    if earlier:  # the weights expect the derived columns that they were trained on
-        frames = {name: replace(frame, derive=earlier.derive) for name, frame in frames.items()}
+    used = earlier.splits(sites) if earlier else []
+    if new := [name for name in sites if used and name not in {s.site for s in used}]:
+        say(f"New since the earlier run: {', '.join(new)}. A renamed site's figures would flatter.")
+    periods = checkpoints.periods or periods_for(roster, config, sites, used, say)
+    frames = frames_for(config, sites, periods, earlier)
     first = frames[roster.sites[0]]
-    silent = [name for name, frame in frames.items() if not frame.partners]
-    if config.exchange not in ("auto", "none") and silent and len(sites) > 1:
-        say(f"No exchange at {', '.join(silent)}: it takes two sites whose [policy] allows it.")
+    for remark in exchange_remarks(config, sites, frames):
+        say(remark)
     boundaries = agree_and_sketch(roster, frames, [TRAIN, VALIDATION, TEST], say)
-    encoding, examples = fit_encoding(roster, config.bins, earlier.encoding if earlier else None)
+    settled = earlier.encoding if earlier else checkpoints.encoding
+    encoding, examples = fit_encoding(roster, config.bins, settled)
     if config.rounds and not any(examples.values()):
         raise FedGATError("No site has a labelled row in its training period. See `fedgat check`.")
     labelling = [name for name, rows in examples.items() if rows]
@@ -54,6 +58,7 @@ def run_federation(roster: Roster, config: Config, out: Path, say: Say) -> dict[
     network = build_network(config, encoding.shape(config, labelled, len(first.labels)))
     if earlier:
         earlier.load_into(network, labelled)
+    resumed = checkpoints.begin(frames, encoding, weights_of(network), say)
     preparation = {"seconds": time.perf_counter() - started, **roster.take_traffic()}
 
     strategy = kind(
@@ -69,10 +74,21 @@ def run_federation(roster: Roster, config: Config, out: Path, say: Say) -> dict[
     if config.strategy != "local":  # each site then has its own model, and there is no other
         flatten(network).copy_(torch.tensor(as_weights(result.arrays)))
         stored.save_weights(out, network)
-        model = {"config": config.settings(), "labelled": labelled, "labels": first.labels}
-        stored.write_json(
-            out / stored.MODEL_FILE, model | {"derive": first.derive, "encoding": asdict(encoding)}
-        )
+        now = [
+            EarlierSplit(name, periods[name], config.validation_share, site.split_fingerprint)
+            for name, site in sites.items()
+        ]
+        model = {
+            "run": strategy.digest,
+            "config": config.settings(),
+            "labelled": labelled,
+            "labels": first.labels,
+            "derive": first.derive,
+            "encoding": asdict(encoding),
+            # With no rounds, the weights have seen only what the earlier runs did.
+            "splits": [asdict(split) for split in first.earlier + (now if config.rounds else [])],
+        }
+        stored.write_model(out, model, [stored.WEIGHTS_FILE])
     if absent := [name for name in sites if name not in strategy.reports]:
         say(f"{', '.join(absent)} missed the end. To get the model, run again: from=RUN rounds=0.")
 
@@ -83,6 +99,7 @@ def run_federation(roster: Roster, config: Config, out: Path, say: Say) -> dict[
     topologies, literal = [site.topology for site in sites.values()], config.similarity == "literal"
     metrics = {
         "version": __version__,
+        "run": strategy.digest,
         "config": config.settings(),
         "split": {"kind": ", ".join(sorted({split["kind"] for split in splits.values()}))},
         "similarity": similarity_matrix(topologies, literal=literal).tolist(),

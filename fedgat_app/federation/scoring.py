@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
-from fedgat_app.data.casting import format_time, parse_time
+from fedgat_app.data.casting import parse_time
 from fedgat_app.data.encoding import Encoding
 from fedgat_app.data.ledger import TEST
 from fedgat_app.data.walks import accounts_to_sketch, blocks_for
 from fedgat_app.errors import FedGATError
-from fedgat_app.federation.framing import mutual
+from fedgat_app.federation.framing import closed_groups, kept_apart, mutual
 from fedgat_app.federation.preparation import agree_and_sketch
 from fedgat_app.federation.roster import Roster
 from fedgat_app.protocol.messages import Encode, Frame, Resume, Score, Standing
@@ -22,13 +21,23 @@ def run_scoring(
     since: str | None,
     top: int | None,
     say: Callable[[str], None],
-) -> dict[str, Any]:
+) -> None:
+    """Have each site write its alerts. Its counts and figures stay with them."""
     roster.form_group(roster.sites, masked=True, sums=False)
     sites: dict[str, Standing] = roster.ask(Resume()).clear
-    willing = mutual({name: site.exchange for name, site in sites.items()})
     trained_with = {name: set(frame.partners) for name, (frame, _) in models.items()}
-    partners = {name: [p for p in willing[name] if p in trained_with[name]] for name in sites}
-    if gone := sorted({p for name in sites for p in trained_with[name] - set(partners[name])}):
+    rules = {name: site.exchange if trained_with[name] else False for name, site in sites.items()}
+    if barred := [name for name, rule in rules.items() if rule and not sites[name].vectors]:
+        raise FedGATError(
+            "The model was trained with sketches or embeddings, which need `vectors = true` under "
+            f"[policy] at {', '.join(barred)}. Add that, or `exchange = false` to score without."
+        )
+    willing = mutual(rules)
+    partners = closed_groups({n: [p for p in willing[n] if p in trained_with[n]] for n in sites})
+    for name in sites:
+        if apart := sorted(trained_with[name].intersection(willing[name]) - set(partners[name])):
+            say(f"Warning: {kept_apart(name, apart)} Its scores are not what they were.")
+    if gone := sorted({p for name in sites for p in trained_with[name] - set(willing[name])}):
         say(
             f"Warning: the model was trained with exchange, but {', '.join(gone)} did not take "
             "part now. Their accounts count as outside the federation, so patterns through "
@@ -49,7 +58,8 @@ def run_scoring(
             frame,
             sketch_blocks=blocks,
             sketch_block=block,
-            config=replace(frame.config, device="auto"),
+            # A model that was trained on a GPU must score on a machine without one.
+            config=replace(frame.config, device="cpu" if frame.config.device == "cpu" else "auto"),
             partners=partners[name],
             periods=replace(frame.periods, ends=ends),
         )
@@ -59,9 +69,6 @@ def run_scoring(
         if site is None:
             raise FedGATError("--since needs a `time` column in site.toml.")
         start = parse_time(since, site.clock, site.time_unit)
-        if latest is not None and start > latest:
-            end_text = format_time(latest, site.clock, site.time_unit)
-            say(f"Warning: nothing is as late as --since. The books end at {end_text}.")
     agree_and_sketch(roster, frames, [TEST], say, start)
     roster.ask({name: Encode(encoding) for name, (_, encoding) in models.items()})
-    return roster.ask(Score(top)).clear
+    roster.ask(Score(top))

@@ -1,5 +1,6 @@
 """The round loop, as a Flower Strategy: FedGAT's weights, losses and stopping rules."""
 
+import hashlib
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -13,10 +14,12 @@ from flwr.serverapp.strategy import Result, Strategy
 
 from fedgat_app.config import Config
 from fedgat_app.errors import FedGATError
+from fedgat_app.federation.best_round import comparable_merits
 from fedgat_app.federation.roster import Answers, Roster, SitesLost
 from fedgat_app.federation.similarity import Floats, adaptive_weights
 from fedgat_app.protocol.messages import Description, Finish, Round, Weights
 from fedgat_app.protocol.progress import Figures
+from fedgat_app.protocol.stored import digest_of
 
 Value = TypeVar("Value")
 
@@ -41,6 +44,12 @@ class Progress:
     cost: dict[str, Any] = field(default_factory=dict)  # of the last round trained
     group: list[str] = field(default_factory=list)  # the sites last asked for the next round
     memory: dict[str, Any] = field(default_factory=dict)  # a subclass's plain values and arrays
+
+    def last_round_of(self, site: str) -> int:
+        """The latest round that the site took part in, or 0."""
+        costs = [*self.rounds[: self.trained - 1], self.cost] if self.trained else []
+        present = (n for n, cost in enumerate(costs, 1) if site not in cost.get("absent", ()))
+        return max(present, default=0)
 
 
 class FedGAT(Strategy):
@@ -68,6 +77,7 @@ class FedGAT(Strategy):
         self.say, self.on_round, self.save = say, on_round, save
         self.stopped = "the last round"
         self.reports: dict[str, Any] = {}
+        self.digest = ""  # of the books, the settings and the final weights
 
     def weigh(self, names: list[str]) -> Floats:
         """Each site's weight, in any unit."""
@@ -136,7 +146,10 @@ class FedGAT(Strategy):
     ) -> Iterable[Message]:
         weights, shares = as_weights(arrays), self.shares(self.roster.sites)
         train = self.trains_at_sites and server_round <= self.config.rounds
-        jobs = {site: Round(server_round, weights, share, train) for site, share in shares.items()}
+        jobs = {
+            site: Round(server_round, weights, share, train, self.progress.last_round_of(site))
+            for site, share in shares.items()
+        }
         return self.roster.messages(jobs)
 
     def aggregate_train(
@@ -155,7 +168,11 @@ class FedGAT(Strategy):
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        return self.roster.messages(Finish(as_weights(arrays)))
+        weights = as_weights(arrays)
+        books = {name: site.fingerprint for name, site in self.sites.items()}
+        model = hashlib.sha256(weights.tobytes()).hexdigest()
+        self.digest = digest_of([books, self.config.settings(), model])
+        return self.roster.messages(Finish(weights, self.digest))
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> None:
         self.reports = self.roster.collect(replies).clear
@@ -200,9 +217,11 @@ class FedGAT(Strategy):
     def _record(self, figures: Figures) -> None:
         progress = self.progress
         progress.rounds.append({"round": progress.trained, **asdict(figures), **progress.cost})
+        if absent := [name for name in self.sites if name not in self.roster.sites]:
+            progress.rounds[-1]["measured_without"] = absent
         self.on_round(progress.rounds[-1])
-        best = progress.best_round and progress.rounds[progress.best_round - 1]
-        if not best or figures.merit() > Figures(*(best[key] for key in asdict(figures))).merit():
+        merits = comparable_merits(progress.rounds)
+        if not progress.best_round or merits[-1] > merits[progress.best_round - 1]:
             progress.best, progress.best_round = progress.weights, progress.trained
 
     def _should_stop(self) -> bool:

@@ -10,6 +10,7 @@ from torch import Tensor
 from fedgat_app.config import Config
 from fedgat_app.hashing import seed_of
 from fedgat_app.models.network import Network
+from fedgat_app.models.probe import check_scores_rows_alone
 from fedgat_app.models.shape import Shape
 from fedgat_app.plugins import load_class
 
@@ -22,7 +23,10 @@ def build_network(config: Config, shape: Shape) -> Network:
     with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
         kind = load_class(MODELS.get(config.model, config.model), Network)
         torch.default_generator.manual_seed(seed_of(config.seed, "weights"))
-        return kind(config, shape)
+        network = kind(config, shape)
+        if config.model not in MODELS:
+            check_scores_rows_alone(network)
+        return network
 
 
 def weights_of(network: Network) -> NDArray[np.floating]:

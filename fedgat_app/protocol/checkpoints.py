@@ -1,6 +1,8 @@
 """Checkpoints, at the coordinator and the sites: a file for each round, whole or absent."""
 
+import hashlib
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,7 @@ from fedgat_app.errors import FedGATError
 from fedgat_app.protocol.wire import pack, unpack
 
 FOLDER = "checkpoints"
-FORMAT = 1
+FORMAT = 2
 
 
 class Checkpoints:
@@ -19,12 +21,17 @@ class Checkpoints:
         return sorted(int(path.stem) for path in self.folder.glob("*.msgpack"))
 
     def save(self, number: int, content: dict[str, Any]) -> None:
-        """Keeps the one before too: a site can be a round ahead of the coordinator."""
+        """Keeps the two before too.
+
+        A site can be a round ahead of the coordinator, whose own newest may be damaged.
+        """
+        packed = pack(content)
+        document = {"format": FORMAT, "content": packed, "sha256": hashlib.sha256(packed).digest()}
         self.folder.mkdir(parents=True, exist_ok=True)
         draft = self.folder / "draft"
         try:
             with draft.open("wb") as file:
-                file.write(pack({"format": FORMAT, "content": content}))
+                file.write(pack(document))
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(self._path(number))
@@ -32,21 +39,37 @@ class Checkpoints:
             draft.unlink(missing_ok=True)  # give the space back
             raise
         earlier = [saved for saved in self.rounds() if saved < number]
-        for saved in set(self.rounds()) - {number, *earlier[-1:]}:
+        for saved in set(self.rounds()) - {number, *earlier[-2:]}:
             self._path(saved).unlink()
 
     def latest(self, before: float = float("inf")) -> dict[str, Any] | None:
         earlier = [saved for saved in self.rounds() if saved < before]
         if not earlier:
             return None
-        path = self._path(earlier[-1])
+        return self._read(earlier[-1])[1]
+
+    def has_format_1(self) -> bool:
+        """Whether the run was begun in that format. A damaged file is reported by `latest`."""
+        for number in self.rounds():
+            with suppress(FedGATError):
+                if self._read(number)[0] == 1:
+                    return True
+        return False
+
+    def _read(self, number: int) -> tuple[int, dict[str, Any]]:
+        """The format and the content."""
+        path = self._path(number)
         try:
             document = unpack(path.read_bytes())
+            if document["format"] == 1:  # it has no checksum
+                return 1, document["content"]
             if document["format"] != FORMAT:
                 raise FedGATError(f"{path} is from a later release. Upgrade fedgat.")
+            if hashlib.sha256(document["content"]).digest() != document["sha256"]:
+                raise ValueError("its checksum differs")
+            return FORMAT, unpack(document["content"])
         except (ValueError, KeyError, TypeError) as error:
             raise FedGATError(f"{path} is damaged. Remove it to resume a round earlier.") from error
-        return document["content"]
 
     def _path(self, number: int) -> Path:
         return self.folder / f"{number}.msgpack"

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fedgat_app.config import Config
 from fedgat_app.data.encoding import Encoding
+from fedgat_app.data.overlap import EarlierSplit
 from fedgat_app.data.quantiles import Floats
 from fedgat_app.data.splits import Periods
 from fedgat_app.data.topology import Topology
@@ -66,15 +67,19 @@ class Description:
     labels: list[str]
     has_columns: bool
     exchange: bool | list[str]
+    vectors: bool
     accounts: int
     transfers: int
     topology: Topology
     clock: str | None
     time_unit: float
+    rounded: bool  # whether the times below are. Only a run begun in format 1 has exact ones
     period: list[float] | None  # the first and last time in the books
     scored_period: list[float] | None  # the same, of the scored rows
     own_cuts: list[float] | None  # where the site would cut its rows, if alone
     has_split_column: bool
+    split_fingerprint: str  # of the rows and that column, which shows whether either has changed
+    saw_late_cases: bool  # whether it has format 1 checkpoints, trained on cases not yet confirmed
     column_cuts: list[float] | None  # the last training and validation times by that column
 
 
@@ -84,6 +89,21 @@ class CountTimes:
 
     members: list[str]
     edges: Floats
+
+
+@dataclass(frozen=True)
+class TryCuts:
+    """Clear: whether these cuts would starve one of the site's periods of rows."""
+
+    cuts: list[float]
+    validation_share: float
+
+
+@dataclass(frozen=True)
+class MatchSplits:
+    """Sum: a sketch of the transfers among these sites, in which matching copies cancel."""
+
+    sites: list[str]
 
 
 @dataclass(frozen=True)
@@ -98,11 +118,17 @@ class Frame:
     derive: bool
     sketch_blocks: int
     sketch_block: int  # columns in each
+    other_periods: dict[str, Periods] = field(default_factory=dict)  # members' that cut otherwise
+    earlier: list[EarlierSplit] = field(default_factory=list)  # of the runs that it starts from
+    compared: list[str] | None = None  # the features set against linked rows'; None: the first few
 
 
 @dataclass(frozen=True)
 class Agree:
-    """Take the frame, and agree the boundary by mail. Clear: how the books differ, as counts."""
+    """Take the frame, and agree the boundary by mail.
+
+    Clear, in simulation only: how the books differ, as counts.
+    """
 
     frame: Frame
     since: float | None = None  # for scoring: the labels of all earlier rows may be read
@@ -173,6 +199,7 @@ class Round:
     weights: Weights
     share: float
     train: bool
+    last: int  # the latest round that the site took part in, or 0
 
 
 @dataclass(frozen=True)
@@ -192,6 +219,7 @@ class Finish:
     """Fit the site's head and store its model there. Clear: its validation and test figures."""
 
     weights: Weights
+    run: str  # a digest of the run, which binds every site's files to it
 
 
 @dataclass(frozen=True)
@@ -202,16 +230,17 @@ class Resume:
 @dataclass(frozen=True)
 class Standing:
     exchange: bool | list[str]
+    vectors: bool
     clock: str | None
     time_unit: float
     accounts: int
     nodes: int  # with other institutions' accounts
-    latest: float | None  # the last time in the books
+    latest: float | None  # the last time in the books, rounded up
 
 
 @dataclass(frozen=True)
 class Score:
-    """Write the site's alerts, there, with its stored model. Clear: counts and figures."""
+    """Write the site's alerts, counts and figures, there, with its stored model. No answer."""
 
     top: int | None
 
@@ -222,6 +251,8 @@ Job = (
     | Reveal
     | Describe
     | CountTimes
+    | TryCuts
+    | MatchSplits
     | Agree
     | Sketch
     | ListColumns

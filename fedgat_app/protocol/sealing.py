@@ -13,7 +13,19 @@ from fedgat_app.errors import Refusal
 from fedgat_app.protocol.messages import Greeting
 from fedgat_app.protocol.wire import pack
 
-KEY_BYTES, NONCE_BYTES = 32, 12
+KEY_BYTES, NONCE_BYTES, LENGTH_BYTES = 32, 12, 8
+LEAST_PADDED = 4096  # bytes
+
+
+def padded(data: bytes) -> bytes:
+    """Filled up to one of four sizes for each power of two, since a length would count accounts."""
+    size = LENGTH_BYTES + len(data)
+    step = max(1 << (size.bit_length() - 3), LEAST_PADDED)
+    return b"".join([len(data).to_bytes(LENGTH_BYTES), data, bytes(-size % step)])
+
+
+def unpadded(data: bytes) -> memoryview:
+    return memoryview(data)[LENGTH_BYTES:][: int.from_bytes(data[:LENGTH_BYTES])]
 
 
 def new_private_key() -> bytes:

@@ -124,7 +124,8 @@ def number(value: float | None, form: str = ".3f") -> str:
 
 
 def _notes_of(sites: dict[str, Any], *, alarms: bool) -> list[tuple[str, str]]:
-    chosen = {name: s for name, s in sites.items() if bool(s.get("noisy_labels")) == alarms}
+    alarming = {n for n, s in sites.items() if s.get("noisy_labels") or s.get("network_backwards")}
+    chosen = {name: site for name, site in sites.items() if (name in alarming) == alarms}
     return [(name, note) for name, site in chosen.items() for note in site.get("notes", [])]
 
 

@@ -16,6 +16,18 @@ def round_line(entry: dict[str, Any], rounds: int) -> str:
     return line
 
 
+def mismatch_note(counts: dict[str, dict[str, int]]) -> str | None:
+    """What a site's partners lack, from its counts for each. It follows a word such as "its"."""
+    transfers = sum(partner["unmatched_transfers"] for partner in counts.values())
+    accounts = sum(partner["unknown_accounts"] for partner in counts.values())
+    if not (transfers or accounts):
+        return None
+    return (
+        f"partners' books lack {transfers:,} of its transfers with them and {accounts:,} of the "
+        "accounts. Those accounts count as outside the federation."
+    )
+
+
 def read_round(line: str) -> tuple[int, int, str] | None:
     found = ROUND.fullmatch(line)
     return found and (int(found[1]), int(found[2]), found[3])

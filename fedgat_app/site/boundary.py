@@ -5,7 +5,6 @@ show a transfer between that account and the asking site.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 
 from fedgat_app.data.ledger import SPLITS, Ledger
 from fedgat_app.data.splits import Periods
+from fedgat_app.errors import Refusal
 from fedgat_app.models.graph import Index
 from fedgat_app.site.job import Exchanging
 
@@ -42,6 +42,7 @@ class Boundary:
     born: PeriodOf  # the first period of each node, by its owner's books
     exports: dict[str, tuple[Index, PeriodOf]]  # accounts, and the period from which each goes
     imports: dict[str, tuple[Index, PeriodOf]]
+    counts: dict[str, dict[str, int]]  # for each partner, what is in common and what it lacks
 
     def border(self, period: int) -> Border:
         return Border(
@@ -59,14 +60,17 @@ def transfer_periods(ledger: Ledger, periods: Periods, born: PeriodOf) -> Period
     return np.where(np.isnan(ledger.edges.time), by_ends, periods.of(ledger.edges.time))
 
 
-def agree(
-    ledger: Ledger, periods: Periods, partners: list[str]
-) -> Exchanging[tuple[Boundary, dict[str, Any]]]:
-    """The boundary, and for each partner how far its books differ from the site's."""
+def agree(ledger: Ledger, periods: Periods, partners: list[str]) -> Exchanging[Boundary]:
     time = ledger.nodes.time
     born = np.zeros(len(ledger.nodes), np.int8) if time is None else periods.of(time)
     if not partners:
-        return Boundary(born, {}, {}), {}
+        return Boundary(born, {}, {}, {})
+
+    # A partner's vectors are sums over ours, so it must have no partner that we do not have.
+    group = sorted([ledger.name, *partners])
+    groups = yield dict.fromkeys(partners, group)
+    if relaying := [site for site in partners if groups[site] != group]:
+        raise Refusal(f"its vectors could pass through {relaying[0]} to a site outside its group.")
 
     period = transfer_periods(ledger, periods, born)
     theirs, keys, first = {}, {}, {}
@@ -106,7 +110,7 @@ def agree(
             "transfers": len(keys[site]),
             "unmatched_transfers": _missing(keys[site], asked[site]["transfers"]),
         }
-    return Boundary(born, exports, imports), differences
+    return Boundary(born, exports, imports, differences)
 
 
 def _missing(mine: NDArray[np.uint64], theirs: NDArray[np.uint64]) -> int:

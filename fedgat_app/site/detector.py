@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 from xgboost import Booster
 
-from fedgat_app.data.encoding import Coding
 from fedgat_app.data.ledger import TEST
 from fedgat_app.data.metrics import Values
 from fedgat_app.data.sampling import Sample
@@ -15,28 +14,11 @@ from fedgat_app.hashing import seed_of
 from fedgat_app.models.graph import Index, Matrix
 from fedgat_app.site.embedded import parts_of
 from fedgat_app.site.head import Head
+from fedgat_app.site.head_columns import Codes, head_categories, head_columns
 from fedgat_app.site.learner import Learner
 from fedgat_app.site.lockstep import Stale
 from fedgat_app.site.trees import Examples, search_trees, tree_logits
 from fedgat_app.site.workspace import Workspace
-
-
-def head_columns(work: Workspace, period: int, rows: Index) -> Matrix:
-    """What the trees read: a row's own columns, its context, and a transfer's two accounts."""
-    parts = [work.row_x(period, rows)]
-    if work.ledger.labelled == "edges":
-        parts += [work.graph(period).x.take(end, axis=0) for end in work.ends(rows)]
-    return np.concatenate(parts, axis=1)
-
-
-def head_codings(work: Workspace) -> list[Coding]:
-    ends = [work.encoding.nodes] * 2 if work.ledger.labelled == "edges" else []
-    return work.encoding.scored(work.ledger.labelled) + ends
-
-
-def head_categories(work: Workspace) -> list[bool]:
-    """Which of the head's columns hold category codes."""
-    return [name in coding.categories for coding in head_codings(work) for name in coding.names]
 
 
 def head_examples(work: Workspace, period: int, sample: Sample) -> Examples:
@@ -47,25 +29,30 @@ def head_examples(work: Workspace, period: int, sample: Sample) -> Examples:
 
 def trees_for(
     work: Workspace, train: Examples, validation: Examples, threads: int
-) -> list[tuple[Booster | None, dict[str, Any]]]:
-    """For each label, the best trees and their parameters."""
-    options = {"seed": seed_of(work.config.seed, "trees"), "threads": threads}
-    return [
-        search_trees(train.of(label), validation.of(label), head_categories(work), **options)
+) -> tuple[Codes, list[tuple[Booster | None, dict[str, Any]]]]:
+    """Codes for the categories of these rows; and for each label, the best trees and parameters."""
+    is_category, seed = head_categories(work), seed_of(work.config.seed, "trees")
+    codes = Codes.fitted(is_category, train.columns)
+    train, validation = (e._replace(columns=codes.applied(e.columns)) for e in (train, validation))
+    return codes, [
+        search_trees(train.of(label), validation.of(label), is_category, seed=seed, threads=threads)
         for label in range(len(work.frame.labels))
     ]
 
 
-def logits_by_trees(heads: list[Head], columns: Matrix) -> Matrix:
-    return np.stack([tree_logits(head.trees, columns) for head in heads], axis=1)
+def logits_by_trees(heads: list[Head], codes: Codes, columns: Matrix) -> Matrix:
+    coded = codes.applied(columns)
+    return np.stack([tree_logits(head.trees, coded) for head in heads], axis=1)
 
 
-def opinion_of_trees(work: Workspace, heads: list[Head], period: int, rows: Index) -> Matrix:
+def opinion_of_trees(
+    work: Workspace, heads: list[Head], codes: Codes, period: int, rows: Index
+) -> Matrix:
     """[rows, labels], without holding all the rows' columns at once."""
     logits = np.zeros((len(rows), len(heads)), np.float32)
     if any(head.trees is not None for head in heads):
         for part in parts_of(len(rows)):
-            logits[part] = logits_by_trees(heads, head_columns(work, period, rows[part]))
+            logits[part] = logits_by_trees(heads, codes, head_columns(work, period, rows[part]))
     return logits
 
 
@@ -80,9 +67,10 @@ class Opinions(NamedTuple):
 class Detector:
     learner: Learner
     heads: list[Head]
+    codes: Codes  # which the trees read
 
     def opinions(self, period: int, rows: Index, stale: Stale | None) -> Opinions:
-        trees = opinion_of_trees(self.learner.work, self.heads, period, rows)
+        trees = opinion_of_trees(self.learner.work, self.heads, self.codes, period, rows)
         return Opinions(self.learner.logits(period, rows, stale), trees)
 
     def blended(self, opinions: Opinions) -> Values:

@@ -7,7 +7,7 @@ from fedgat_app.data.policy import Policy
 from fedgat_app.errors import Refusal
 from fedgat_app.protocol import masking, sums
 from fedgat_app.protocol.messages import Greet, Greeting, Join, Reply, Request, Reveal
-from fedgat_app.protocol.sealing import Session, new_private_key, public_key
+from fedgat_app.protocol.sealing import Session, new_private_key, padded, public_key, unpadded
 from fedgat_app.protocol.wire import pack
 from fedgat_app.site.job import Mail, Outcome
 
@@ -37,7 +37,7 @@ class Gate:
             raise Refusal("it has not joined a group of sites.")
         return Session(self.site, self.memory["secrets"])
 
-    def admit(self, request: Request) -> dict[str, bytes]:
+    def admit(self, request: Request) -> dict[str, memoryview]:
         """Check that a request is new, and open its mail."""
         before = self.memory.get("trip", -1)
         if not isinstance(request.job, Greet) and request.trip <= before:
@@ -54,7 +54,7 @@ class Gate:
             return {}
         if awaited != sorted(request.mail):
             raise Refusal("the mail that came is not the mail that it waits for.")
-        return {s: session.open(s, ["mail", before], m) for s, m in request.mail.items()}
+        return {s: unpadded(session.open(s, ["mail", before], m)) for s, m in request.mail.items()}
 
     def handshake(self, job: Greet | Join | Reveal) -> Reply:
         if isinstance(job, Greet):
@@ -72,8 +72,10 @@ class Gate:
         session, place = self.session, ["mail", self.memory["trip"]]
         if barred := [s for s in mail if not (self.policy.allows(s) and s in session.secrets)]:
             raise Refusal(f"its policy allows no exchange with {', '.join(barred)}.")
+        if not self.policy.allows_vectors(deployed=self.identity is not None):
+            raise Refusal("its policy (vectors) allows no sketches or embeddings to leave.")
         self.memory["awaited"] = sorted(mail)  # every exchange goes both ways
-        sealed = {site: session.seal(site, place, pack(letter)) for site, letter in mail.items()}
+        sealed = {site: session.seal(site, place, padded(pack(m))) for site, m in mail.items()}
         return Reply(to=sealed, waiting=True)
 
     def answer(self, serial: int, outcome: Outcome) -> Reply:

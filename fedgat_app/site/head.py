@@ -1,23 +1,42 @@
 """The site's head for one label: its trees blended with the network, and its alert threshold.
 
-All of it is chosen on validation rows, which neither part has trained on.
+All of it is chosen on validation rows, which neither part has trained on. Where those hold few
+cases, the training rows have a say too.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import xgboost
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from fedgat_app.data.metrics import Values, areas, ranked_counts
+from fedgat_app.data.metrics import Values, areas, beats_chance, ranked_counts
 from fedgat_app.models.graph import Matrix
 from fedgat_app.site.trees import has_both_classes
 
-ENOUGH_CASES = 30  # fewer cannot tell which part is better, so the blend stays even
+ENOUGH_CASES = 30  # fewer validation cases cannot tell, alone, which part is better
+FAIRLY_SURE = 2.0  # standard deviations of ROC-AUC
 MOST_ALERTS_PER_CASE = 5  # a weak detector would reach its best F1 by flagging most rows
 PRIOR = 4.0  # pulls the weights towards their plain values
 LEAST_WEIGHT = 1e-3  # so that scores still rank rows when validation trusts neither part
+
+
+class Judged(NamedTuple):
+    """Both parts' logits for some rows, with their labels, and how many rows each stands for."""
+
+    network: Values
+    trees: Values
+    labels: Values
+    counts: Values
+
+    def joined(self, other: "Judged") -> "Judged":
+        return Judged(*map(np.concatenate, zip(self, other, strict=True)))
+
+
+def has_few_cases(labels: Values) -> bool:
+    return bool(min(np.sum(labels == 0), np.sum(labels == 1)) < ENOUGH_CASES)
 
 
 @dataclass
@@ -34,19 +53,31 @@ class Head:
         network, trees = network.astype(np.float64), trees.astype(np.float64)
         return self.network_weight * network + self.bias + self.tree_weight * trees
 
-    def blend(self, network: Values, trees: Values, labels: Matrix) -> None:
-        """Blend and calibrate. If the trees alone rank the rows better, they stand alone."""
+    def blend(self, validation: Judged, training: Judged | None = None) -> None:
+        """Blend and calibrate. If the trees alone rank the rows better, they stand alone.
+
+        `training` has the trees' logits out of fold, for where validation has few cases.
+        """
         if self.trees is None:
-            self.network_weight, self.bias = _regress([network], labels)
+            self.network_weight, self.bias = _regress([validation.network], validation)
             return
-        if min(np.sum(labels == 0), np.sum(labels == 1)) < ENOUGH_CASES:
-            weight, self.bias = _regress([(network + trees) / 2], labels)
-            self.network_weight = self.tree_weight = weight / 2
-            return
-        self.network_weight, self.tree_weight, self.bias = _regress([network, trees], labels)
-        blended, alone = (areas(labels, s)[0] for s in (self.logits(network, trees), trees))
+        share, judges = _network_share(validation), validation
+        if training is not None:
+            # The network has trained on these rows, which flatters it. So they can take weight
+            # away from it, but cannot earn it more than half.
+            judges = validation.joined(training)
+            share = min(share, _network_share(judges), 0.5)
+            # It may have learnt them by heart, so trees that work give way only to one that has
+            # shown something on rows that it has not seen.
+            is_proven = beats_chance(validation.labels, validation.network, FAIRLY_SURE)
+            if beats_chance(training.labels, training.trees) and not is_proven:
+                share = 0.0
+        blended, alone = (_pr_auc(judges, each) for each in (share, 0))
         if blended is not None and alone is not None and alone > blended:
-            self.network_weight, self.tree_weight, self.bias = 0.0, *_regress([trees], labels)
+            share = 0.0
+        rows = validation if has_both_classes(validation.labels) else judges
+        weight, self.bias = _regress([_mixed(rows, share)], rows)
+        self.network_weight, self.tree_weight = share * weight, (1 - share) * weight
 
     def choose_threshold(self, logits: Values, labels: Matrix, max_fpr: float) -> None:
         """The best F1, or the most alerts within `max_fpr`; with nothing to go by, a score of ½."""
@@ -61,19 +92,34 @@ class Head:
             self.threshold = float(between[np.argmax(np.append(-1, half_f1))])
 
 
-def _regress(parts: list[Values], labels: Matrix) -> list[float]:
+def _mixed(rows: Judged, share: float) -> Values:
+    return share * rows.network.astype(np.float64) + (1 - share) * rows.trees
+
+
+def _pr_auc(rows: Judged, share: float) -> float | None:
+    return areas(rows.labels, _mixed(rows, share), rows.counts)[0]
+
+
+def _network_share(rows: Judged) -> float:
+    network, trees, _ = _regress([rows.network, rows.trees], rows)
+    # A weight at its bound means that the rows speak against the network.
+    return 0.0 if network <= LEAST_WEIGHT else network / (network + trees)
+
+
+def _regress(parts: list[Values], rows: Judged) -> list[float]:
     """A logistic regression on logits: each part's weight, then the bias."""
     even = np.array([1 / len(parts)] * len(parts) + [0.0])
-    if not has_both_classes(labels):
+    if not has_both_classes(rows.labels):
         return even.tolist()
-    known = ~np.isnan(labels)
-    x, y = np.column_stack([*parts, np.ones(len(labels))])[known], labels[known]
+    known = ~np.isnan(rows.labels)
+    x = np.column_stack([*parts, np.ones(len(known))])[known]
+    y, counts = rows.labels[known], rows.counts[known]
     pull = np.array([PRIOR] * len(parts) + [PRIOR / 40])
 
     def objective(weights: Values) -> tuple[float, Values]:
         logits, away = x @ weights, weights - even
-        loss = np.sum(np.logaddexp(0, logits) - y * logits) + pull @ away**2 / 2
-        return loss, x.T @ (expit(logits) - y) + pull * away
+        loss = counts @ (np.logaddexp(0, logits) - y * logits) + pull @ away**2 / 2
+        return loss, x.T @ (counts * (expit(logits) - y)) + pull * away
 
     bounds = [(LEAST_WEIGHT, None)] * len(parts) + [(None, None)]
     return minimize(objective, even, jac=True, bounds=bounds).x.tolist()

@@ -16,15 +16,9 @@ from fedgat_app.data.ledger import NO_ONE, TEST
 from fedgat_app.data.metrics import Values
 from fedgat_app.data.splits import scored_rows
 from fedgat_app.models.graph import Graph, Index, Lists, Matrix, runs, starts_of
-from fedgat_app.site.detector import (
-    Detector,
-    Opinions,
-    head_categories,
-    head_codings,
-    head_columns,
-    logits_by_trees,
-)
+from fedgat_app.site.detector import Detector, Opinions, logits_by_trees
 from fedgat_app.site.embedded import logits_of
+from fedgat_app.site.head_columns import Codes, head_categories, head_codings, head_columns
 from fedgat_app.site.lockstep import Stale
 
 MOST_EVENTS = 200  # a copy of a busier account has only its latest ones
@@ -46,6 +40,7 @@ class Occlusion:
         self.width = int(self.starts[-1])
         # A column's table, and so the end whose account it describes: 0 or 1, or less for none.
         self._end = runs(np.diff(self.starts))[0] - 2
+        self._shared_codes = Codes.shared(self.work)
         self._typical, self._stand_ins = self._find_typical()
 
     def unusual(self, rows: Index) -> NDArray[np.bool_]:
@@ -66,6 +61,8 @@ class Occlusion:
         if len(ends) == 1:
             self._take_out(ends[0], trials.without, columns[:, :width])
         columns = np.where(trials.hidden, self._typical_of(trials.rows), columns)
+        trees = logits_by_trees(self.detector.heads, self.detector.codes, columns)
+        columns = self._shared_codes.applied(columns)
 
         originals, x, without = [], [], []
         for end, first in zip(ends, firsts, strict=True):
@@ -90,7 +87,6 @@ class Occlusion:
             row_x_of=lambda part: columns[part, : self.starts[2]],
             stale=stale,
         )
-        trees = logits_by_trees(self.detector.heads, columns)
         return self.detector.blended(Opinions(network, trees))
 
     def _take_out(self, nodes: Index, without: Index, x: Matrix) -> None:
@@ -136,7 +132,8 @@ class Occlusion:
                 among = among if len(among) else np.arange(len(rows))
                 values = sample[among, column]
                 if is_category:
-                    chosen = np.argmax(values == np.bincount(values.astype(int)).argmax())
+                    distinct, counts = np.unique(values, return_counts=True)
+                    chosen = np.argmax(values == distinct[counts.argmax()])
                 else:
                     chosen = np.argsort(values, kind="stable")[(len(values) - 1) // 2]
                 typical[side, column] = values[chosen]

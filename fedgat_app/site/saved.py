@@ -3,34 +3,38 @@
 from dataclasses import asdict, fields
 from typing import Any
 
+from fedgat_app.data.splits import Periods
 from fedgat_app.errors import FedGATError
 from fedgat_app.protocol import stored
-from fedgat_app.site.detector import Detector, head_categories
+from fedgat_app.protocol.stored import HEAD_FILE
+from fedgat_app.site.detector import Detector
 from fedgat_app.site.head import Head
+from fedgat_app.site.head_columns import Codes, head_categories
 from fedgat_app.site.learner import Learner
 from fedgat_app.site.trees import trees_from_json, trees_to_json
 from fedgat_app.site.workspace import Workspace
 
-HEAD_FILE = "head.json"
 
-
-def save_detector(work: Workspace, detector: Detector) -> None:
+def save_detector(work: Workspace, detector: Detector, run: str) -> None:
+    """`run` is the run's digest."""
     work.home.mkdir(parents=True, exist_ok=True)
     stored.save_weights(work.home, detector.learner.network)
-    stored.write_json(
-        work.home / stored.MODEL_FILE,
-        {
-            "frame": asdict(work.frame) | {"config": work.config.settings()},
-            "encoding": asdict(work.encoding),
-            "books": _books(work),
-        },
-    )
     heads = [
         {part.name: getattr(head, part.name) for part in fields(head)}
         | {"trees": None if head.trees is None else trees_to_json(head.trees)}
         for head in detector.heads
     ]
-    stored.write_json(work.home / HEAD_FILE, {"heads": heads}, indent=None)
+    stored.write_json(
+        work.home / HEAD_FILE, {"heads": heads, "codes": detector.codes.kept}, indent=None
+    )
+    model = {
+        "run": run,
+        "site": work.ledger.name,
+        "frame": asdict(work.frame) | {"config": work.config.settings(), "compared": work.compared},
+        "encoding": asdict(work.encoding),
+        "books": _books(work),
+    }
+    stored.write_model(work.home, model, [stored.WEIGHTS_FILE, HEAD_FILE])
 
 
 def check_books(work: Workspace) -> None:
@@ -46,20 +50,23 @@ def check_books(work: Workspace) -> None:
             )
 
 
-def trained_until(work: Workspace) -> float:
-    """The last time in the books that the model was trained and measured on."""
-    return stored.read_json(work.home / stored.MODEL_FILE)["frame"]["periods"]["ends"][-1]
+def trained_periods(work: Workspace) -> Periods:
+    """Those of the books that the model was trained and measured on."""
+    return Periods(**stored.read_json(work.home / stored.MODEL_FILE)["frame"]["periods"])
 
 
 def load_detector(work: Workspace) -> Detector:
     learner = work.store.cached("learner", lambda: Learner(work))
     stored.load_weights(work.home, learner.network)
     with stored.reading(path := work.home / HEAD_FILE):
-        heads = [_head_from(head, work) for head in stored.read_json(path)["heads"]]
+        document, shared = stored.read_json(path), Codes.shared(work)
+        heads = [_head_from(head, work) for head in document["heads"]]
+        # Format 1's trees read the federation's codes.
+        codes = Codes(shared.places, document.get("codes", shared.kept))
         widths = {head.trees.num_features() for head in heads if head.trees is not None}
         if len(heads) != len(work.frame.labels) or widths - {len(head_categories(work))}:
             raise ValueError(f"it does not belong with this {stored.MODEL_FILE}")
-    return Detector(learner, heads)
+    return Detector(learner, heads, codes)
 
 
 def _head_from(document: dict[str, Any], work: Workspace) -> Head:

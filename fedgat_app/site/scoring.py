@@ -1,18 +1,25 @@
 """The jobs of scoring: the site's stored detector, on its books as they are today."""
 
+from pathlib import Path
+
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgat_app.data.casting import format_time
+from fedgat_app.data.features import has_late_cases
 from fedgat_app.data.ledger import TEST
 from fedgat_app.data.metrics import figures
+from fedgat_app.data.overlap import used_earlier
+from fedgat_app.data.round_times import round_up, tick_for
 from fedgat_app.data.splits import period_of, scored_rows
 from fedgat_app.errors import FedGATError
 from fedgat_app.models.graph import Index
+from fedgat_app.protocol import stored
 from fedgat_app.protocol.messages import Resume, Score, Standing
 from fedgat_app.site.alerts import write_alerts
 from fedgat_app.site.job import Exchanging, Kept, Outcome
 from fedgat_app.site.reasons import Explanation, explain
-from fedgat_app.site.saved import check_books, load_detector, trained_until
+from fedgat_app.site.saved import check_books, load_detector, trained_periods
 from fedgat_app.site.workspace import Workspace
 
 MOST_EXPLAINED = 100_000  # alerts, unless `--top` asks for more. Each takes about a millisecond
@@ -22,10 +29,21 @@ def resume(work: Workspace, job: Resume, kept: Kept) -> Outcome:
     check_books(work)
     ledger = work.ledger
     period = period_of(ledger.nodes.time, ledger.edges.time)
-    latest = period[1] if period else None
-    clock = ledger.clock, ledger.time_unit
-    sizes = ledger.owned, len(ledger.nodes)
-    return Outcome(clear=Standing(ledger.policy.exchange, *clock, *sizes, latest))
+    latest, trained = period[1] if period else None, trained_periods(work)
+    if latest is not None and latest <= trained.ends[TEST]:
+        latest = trained.ends[TEST]
+    elif latest is not None and (trained.rounded or work.deployed):
+        latest = round_up(latest, tick_for(ledger.times(), ledger.clock))
+    standing = Standing(
+        exchange=ledger.policy.exchange,
+        vectors=ledger.policy.allows_vectors(deployed=work.deployed),
+        clock=ledger.clock,
+        time_unit=ledger.time_unit,
+        accounts=ledger.owned,
+        nodes=len(ledger.nodes),
+        latest=latest,
+    )
+    return Outcome(clear=standing)
 
 
 def score(work: Workspace, job: Score, kept: Kept) -> Exchanging[Outcome]:
@@ -52,18 +70,48 @@ def score(work: Workspace, job: Score, kept: Kept) -> Exchanging[Outcome]:
     measured = figures(
         work.labels[rows[unseen]], logits[unseen], flagged[unseen], work.frame.labels
     )
-    if work.deployed and not work.spec.policy.share_metrics:  # otherwise they stay on this machine
-        return Outcome(clear={"rows": None, "alerts": None, "test": dict.fromkeys(measured)})
-    return Outcome(clear={"rows": len(rows), "alerts": int(is_alert.sum()), "test": measured})
+    results = {
+        "rows": len(rows),
+        "alerts": int(is_alert.sum()),
+        "test": measured,
+        "boundary": work.boundary.counts,
+        "notes": _notes(work),
+    }
+    # Nothing goes back: the counts of two runs a second apart would show one transfer's label.
+    stored.write_json(results_file(work.out, work.ledger.name), results)
+    return Outcome()
+
+
+def results_file(out: Path, site: str) -> Path:
+    """Where a site's counts and figures from scoring lie, beside its alerts."""
+    return out / f"{site}.json"
+
+
+def _notes(work: Workspace) -> list[str]:
+    ledger, since, notes = work.ledger, work.agreed.since, []
+    period = period_of(ledger.times())
+    if since is not None and period is not None and since > period[1]:
+        end = format_time(period[1], ledger.clock, ledger.time_unit)
+        notes.append(f"Nothing is as late as --since. The books end at {end}.")
+    is_format_1 = stored.read_json(work.home / stored.MODEL_FILE)["format"] == 1
+    if is_format_1 and has_late_cases(ledger, work.config):
+        notes.append(
+            "Release 0.1.0 let this model see cases before they were confirmed, so its report "
+            "was too good. Train again."
+        )
+    return notes
 
 
 def _unseen(work: Workspace) -> NDArray[np.bool_]:
     """Test rows, and those that came after training. The others would flatter the model."""
     rows = work.ledger.rows
-    unseen = work.split == TEST
+    unseen = (work.split == TEST) & ~work.held_out_elsewhere
     if work.frame.periods.kind == "column" and rows.split is None:
         unseen[:] = False
-    return unseen if rows.time is None else unseen | (rows.time > trained_until(work))
+    if rows.time is not None:
+        unseen |= rows.time > trained_periods(work).ends[TEST]
+    as_test = np.full(len(rows), TEST, np.int8)
+    return unseen & ~used_earlier(work.ledger, as_test, work.frame.earlier, work.config.seed)
 
 
 def rows_to_score(work: Workspace) -> Index:

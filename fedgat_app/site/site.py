@@ -24,6 +24,8 @@ from fedgat_app.site.workspace import Workspace
 JOBS = {
     m.Describe: "survey:describe",
     m.CountTimes: "survey:count_times",
+    m.TryCuts: "survey:try_cuts",
+    m.MatchSplits: "survey:match_splits",
     m.Agree: "survey:agree",
     m.Sketch: "sketching:sketch",
     m.ListColumns: "survey:list_columns",

@@ -42,7 +42,7 @@ class Statements:
     def _cycle(self, account: int, length: int) -> list[int]:
         """The latest transfer of each step of a cycle through the account; none if there is none.
 
-        As in the sketches, a cycle avoids hubs and never steps straight back.
+        As in the sketches, a cycle avoids hubs. It meets no account twice.
         """
         pays, paid = self._steps
         homeward: dict[int, list[Walk]] = {}
@@ -50,7 +50,7 @@ class Statements:
             homeward.setdefault(walk[-1], []).append(walk)
         for out in _walks(pays, (account,), length - length // 2) if homeward else ():
             for back in homeward.get(out[-1], ()):
-                if out[-2] != back[-2]:
+                if len({*out, *back}) == length:
                     return [int(self.paid(*step)[-1]) for step in pairwise(out + back[-2::-1])]
         return []
 

@@ -4,16 +4,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgat_app import __version__
+from fedgat_app.config import Config
+from fedgat_app.data.casting import format_time, parse_time
+from fedgat_app.data.catalogue import check_columns
 from fedgat_app.data.encoding import BUCKETS, Features, buckets_of
+from fedgat_app.data.features import has_late_cases
 from fedgat_app.data.ledger import NO_ONE, TRAIN, VALIDATION, Ledger, Table
+from fedgat_app.data.overlap import split_fingerprint, split_sketch
 from fedgat_app.data.quantiles import Floats, Tally
-from fedgat_app.data.splits import find_cuts, held_twice, leaves_transfers, period_of, time_counter
+from fedgat_app.data.round_times import round_down, roundest_cut, tick_for, widened
+from fedgat_app.data.splits import (
+    find_cuts,
+    held_twice,
+    is_starved,
+    leaves_transfers,
+    period_of,
+    time_counter,
+)
 from fedgat_app.data.topology import topology_of
+from fedgat_app.errors import Refusal
 from fedgat_app.hashing import seed_of, uniform
 from fedgat_app.models.graph import Index
 from fedgat_app.models.machine import pick_device
 from fedgat_app.plugins import check_inside_app
 from fedgat_app.protocol import messages as m
+from fedgat_app.protocol.checkpoints import Checkpoints
 from fedgat_app.protocol.sums import COUNTS
 from fedgat_app.site import boundary
 from fedgat_app.site.job import Exchanging, Kept, Outcome
@@ -28,7 +43,12 @@ def describe(work: Workspace, job: m.Describe, kept: Kept) -> Outcome:
     ledger = work.ledger
     events = work.all_events(job.config)
     links = events[events.edge == NO_ONE]
-    scored_period = period_of(ledger.rows.time)
+    period, scored = period_of(ledger.nodes.time, ledger.edges.time), period_of(ledger.rows.time)
+    tick = tick_for(ledger.times() if ledger.rows.time is None else ledger.rows.time, ledger.clock)
+    if work.deployed:
+        _check_cuts_are_round(job.config, ledger, tick)
+    if Checkpoints(work.home).has_format_1():  # that run had the exact times, and goes on with them
+        tick = 0
     count = time_counter(ledger, [])
     description = m.Description(
         version=__version__,
@@ -38,6 +58,7 @@ def describe(work: Workspace, job: m.Describe, kept: Kept) -> Outcome:
         labels=ledger.label_names,
         has_columns=bool(ledger.rows.numbers or ledger.rows.categories),
         exchange=ledger.policy.exchange,
+        vectors=ledger.policy.allows_vectors(deployed=work.deployed),
         accounts=ledger.owned,
         transfers=len(ledger.edges),
         topology=topology_of(
@@ -47,21 +68,36 @@ def describe(work: Workspace, job: m.Describe, kept: Kept) -> Outcome:
         ),
         clock=ledger.clock,
         time_unit=ledger.time_unit,
-        period=period_of(ledger.nodes.time, ledger.edges.time),
-        scored_period=scored_period,
-        own_cuts=scored_period and find_cuts(count, scored_period, job.config.validation_share),
+        rounded=tick > 0,
+        period=widened(period, tick),
+        scored_period=widened(scored, tick),
+        own_cuts=scored and find_cuts(count, scored, job.config.validation_share, tick),
         has_split_column=ledger.rows.split is not None,
-        column_cuts=_column_cuts(ledger),
+        split_fingerprint=split_fingerprint(ledger),
+        saw_late_cases=not tick and has_late_cases(ledger, job.config),
+        column_cuts=_column_cuts(ledger, tick),
     )
     return Outcome(clear=description)
 
 
-def _column_cuts(ledger: Ledger) -> list[float] | None:
+def _check_cuts_are_round(config: Config, ledger: Ledger, tick: float) -> None:
+    """Two runs whose cuts are one row apart would differ by that row's label."""
+    if config.validation_share != round(config.validation_share, 2):
+        raise Refusal("it takes validation-share only in whole percents, such as 0.15.")
+    if config.train_until and ledger.rows.time is not None:
+        for text in (config.train_until, config.validate_until):
+            cut = parse_time(text, ledger.clock, ledger.time_unit)
+            if cut != round_down(cut, tick):
+                near = format_time(round_down(cut, tick), ledger.clock, ledger.time_unit)
+                raise Refusal(f"it cuts its books only at round times, such as {near} for {text}.")
+
+
+def _column_cuts(ledger: Ledger, tick: float) -> list[float] | None:
     time, split = ledger.rows.time, ledger.rows.split
     if time is None or split is None:
         return None
     spans = [period_of(time[(split >= TRAIN) & (split <= last)]) for last in (TRAIN, VALIDATION)]
-    cuts = [span[1] for span in spans if span]
+    cuts = [roundest_cut(span[1], ledger.times(), tick) for span in spans if span]
     return cuts if len(cuts) == 2 and leaves_transfers(time_counter(ledger, []), cuts[0]) else None
 
 
@@ -70,14 +106,24 @@ def count_times(work: Workspace, job: m.CountTimes, kept: Kept) -> Outcome:
     return Outcome({COUNTS: count(job.edges)})
 
 
+def try_cuts(work: Workspace, job: m.TryCuts, kept: Kept) -> Outcome:
+    return Outcome(clear=is_starved(work.ledger.rows.time, job.cuts, job.validation_share))
+
+
+def match_splits(work: Workspace, job: m.MatchSplits, kept: Kept) -> Outcome:
+    sites = job.sites if work.ledger.name in job.sites else []
+    return Outcome({COUNTS: split_sketch(work.ledger, sites)})
+
+
 def agree(work: Workspace, job: m.Agree, kept: Kept) -> Exchanging[Outcome]:
     if work.deployed:  # before the frame is kept, or a later job would load the model it names
         check_inside_app(job.frame.config.model)
     work.store.put("agreed", job)
     frame = job.frame
-    agreed, differences = yield from boundary.agree(work.ledger, frame.periods, frame.partners)
+    agreed = yield from boundary.agree(work.ledger, frame.periods, frame.partners)
     work.store.put("boundary", agreed)
-    return Outcome(clear=differences)
+    # How much two banks deal with each other is their business, so it goes in their own reports.
+    return Outcome(clear=None if work.deployed else agreed.counts)
 
 
 def list_columns(work: Workspace, job: m.ListColumns, kept: Kept) -> Outcome:
@@ -125,6 +171,7 @@ def count_categories(work: Workspace, job: m.CountCategories, kept: Kept) -> Out
 
 
 def encode(work: Workspace, job: m.Encode, kept: Kept) -> Outcome:
+    check_columns(job.encoding, work.ledger)
     work.store.put("encoding", job.encoding)
     work.store.forget("fit-")
     return Outcome()

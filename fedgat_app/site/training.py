@@ -8,6 +8,7 @@ import torch
 from fedgat_app.data.ledger import TRAIN, VALIDATION
 from fedgat_app.data.metrics import Values, mean_pr_auc
 from fedgat_app.data.sampling import Sample, sample_of
+from fedgat_app.errors import Refusal
 from fedgat_app.hashing import seed_of
 from fedgat_app.models.batch import Placement
 from fedgat_app.models.graph import Index
@@ -26,6 +27,11 @@ def run_round(work: Workspace, job: Round, kept: Kept) -> Exchanging[Outcome]:
     if kept.get("round", 0) != job.number - 1:  # after a restart, or a round that is asked again
         kept.clear()
         kept |= checkpoints.latest(before=job.number) or {}
+        if kept.get("round", 0) < job.last:
+            raise Refusal(
+                f"its checkpoint of round {job.last} is gone. Restore it, or remove the "
+                "unfinished run and start again."
+            )
     learner = Learner.of(work, kept.get("weights", job.weights))
     stale = yield from learner.refresh(TRAIN)
     figures = Figures()
@@ -38,7 +44,7 @@ def run_round(work: Workspace, job: Round, kept: Kept) -> Exchanging[Outcome]:
         best = kept.get("best")
         if best is None or figures.merit() > tuple(best["merit"]):
             kept["best"] = {"merit": figures.merit(), "weights": kept["weights"]}
-    if config.strategy == "sync" and config.exchange == "stale" and stale:
+    if config.exchange == "stale" and stale and not job.train:  # for the steps that follow
         kept["given"] = stale.given
     if job.train:
         yield from _train(learner, job.number, stale, kept)

@@ -7,7 +7,7 @@ import numpy as np
 import xgboost
 
 from fedgat_app.data.metrics import Values, areas
-from fedgat_app.models.graph import Matrix
+from fedgat_app.models.graph import Index, Matrix
 
 PARAMETERS = {
     "objective": "binary:logistic",
@@ -17,17 +17,21 @@ PARAMETERS = {
     "subsample": 0.8,
     "colsample_bynode": 0.3,
     "max_bin": 128,
-    "max_cat_to_onehot": 256,  # a split on a set of rare categories overfits a few hundred cases
+    # Above any column's number of codes: a split on a set of rare categories overfits.
+    "max_cat_to_onehot": 2**16,
+    # From a rare class's own rate, XGBoost's default, the first trees take huge steps on few cases.
+    "base_score": 0.5,
 }
 CANDIDATES: tuple[dict[str, Any], ...] = (
     {},
     {"max_depth": 3, "eta": 0.12},
-    {"max_depth": 9},
+    {"eta": 0.03, "max_bin": 32, "lambda": 0.1},
     {"max_depth": 12, "min_child_weight": 2},
     {"max_depth": 6, "colsample_bynode": 0.8},
 )
 PERFECT = 1 - 1e-9  # a PR-AUC that no other candidate can beat
-MOST_TREES, PATIENCE, TREES_WITHOUT_VALIDATION = 600, 40, 100
+MOST_TREES, PATIENCE, TREES_WITHOUT_VALIDATION = 600, 40, 150
+FOLDS = 3
 
 
 class Examples(NamedTuple):
@@ -73,32 +77,59 @@ def fit_trees(
     **overrides: Any,
 ) -> xgboost.Booster | None:
     """For one label. None without a training row of each class."""
-
-    def known(x: Matrix, y: Matrix, counts: Values) -> xgboost.DMatrix:
-        rows, types = ~np.isnan(y), ["c" if category else "q" for category in is_category]
-        return xgboost.DMatrix(
-            x[rows],
-            y[rows],
-            weight=counts[rows],
-            feature_types=types,
-            enable_categorical=True,
-            nthread=threads,
-        )
-
     if not (has_both_classes(train.labels) and is_category):
         return None
-    parameters = PARAMETERS | overrides | {"seed": seed % 2**31, "nthread": threads}
+    parameters = _parameters(seed, threads, overrides)
     if not has_both_classes(validation.labels):
-        return xgboost.train(parameters, known(*train), TREES_WITHOUT_VALIDATION)
+        return xgboost.train(
+            parameters, _known(train, is_category, threads), TREES_WITHOUT_VALIDATION
+        )
     trees = xgboost.train(
         parameters,
-        known(*train),
+        _known(train, is_category, threads),
         MOST_TREES,
-        evals=[(known(*validation), "validation")],
+        evals=[(_known(validation, is_category, threads), "validation")],
         early_stopping_rounds=PATIENCE,
         verbose_eval=False,
     )
     return trees[: trees.best_iteration + 1]
+
+
+def out_of_fold(
+    train: Examples,
+    order: Index,
+    is_category: list[bool],
+    rounds: int,
+    *,
+    seed: int,
+    threads: int,
+    **overrides: Any,
+) -> Matrix:
+    """Each training row's logit, from trees that did not see it. Folds are stretches of `order`."""
+    logits = np.zeros(len(order), np.float32)
+    for fold in np.array_split(order, FOLDS):
+        rest = np.setdiff1d(order, fold)
+        known = _known(Examples(*(part[rest] for part in train)), is_category, threads)
+        if known.num_row():
+            trees = xgboost.train(_parameters(seed, threads, overrides), known, rounds)
+            logits[fold] = tree_logits(trees, train.columns[fold])
+    return logits
+
+
+def _parameters(seed: int, threads: int, overrides: dict[str, Any]) -> dict[str, Any]:
+    return PARAMETERS | overrides | {"seed": seed % 2**31, "nthread": threads}
+
+
+def _known(examples: Examples, is_category: list[bool], threads: int) -> xgboost.DMatrix:
+    rows = ~np.isnan(examples.labels)
+    return xgboost.DMatrix(
+        examples.columns[rows],
+        examples.labels[rows],
+        weight=examples.counts[rows],
+        feature_types=["c" if category else "q" for category in is_category],
+        enable_categorical=True,
+        nthread=threads,
+    )
 
 
 def has_both_classes(labels: Matrix) -> bool:

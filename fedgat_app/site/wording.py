@@ -10,7 +10,7 @@ from fedgat_app.data.casting import format_time
 from fedgat_app.data.encoding import Features
 from fedgat_app.data.features import AMOUNT, TIME
 from fedgat_app.data.ledger import NO_ONE, TEST
-from fedgat_app.site.detector import head_codings
+from fedgat_app.site.head_columns import head_codings
 from fedgat_app.site.statement import Statements
 from fedgat_app.site.workspace import Workspace
 
@@ -108,9 +108,10 @@ class Wording:
                 leaves = (ledger.source[transfers] >= ledger.owned).any()
                 where = "that leaves" if leaves else "within"
                 return Reason(f"on a {length}-cycle {where} this bank", transfers)
-            if self.work.boundary.imports and estimate > SURE * self._noise(
-                features, account, length
-            ):
+            # A sketch also counts a walk out to a mutual payee, round its own cycle, and back.
+            has_detour = length > 4 and features.numbers["[cycles of 2 transfers]"][account] > 0.5
+            is_sure = estimate > SURE * self._noise(features, account, length)
+            if self.work.boundary.imports and is_sure and not has_detour:
                 return Reason(f"on a {length}-cycle that leaves this bank (estimated)")
         return None
 
@@ -141,9 +142,12 @@ class Wording:
                 for what in ("cases", "known labels")
             )
             if cases is not None and known is not None:
+                among = f"labelled earlier {self._rows} with the same {key}"
+                if self.ledger.rows.label_time is not None:
+                    among = f"earlier {self._rows} with the same {key}, of an age to be known"
                 return (
                     f"{cases[row]:.0f} known case{'s' * int(cases[row] != 1)}{label[1]} among "
-                    f"{known[row]:.0f} labelled earlier {self._rows} with the same {key}"
+                    f"{known[row]:.0f} {among}"
                 )
         compared = match[1].removesuffix(" against its earlier mean")
         if compared == match[1] or math.isnan(value):

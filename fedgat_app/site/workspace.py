@@ -11,8 +11,14 @@ from fedgat_app.config import Config
 from fedgat_app.data import events as ev
 from fedgat_app.data.activity import activity
 from fedgat_app.data.encoding import Encoding, Features
-from fedgat_app.data.features import context_features, named_features
+from fedgat_app.data.features import (
+    HELD_HERE,
+    compared_by_default,
+    context_features,
+    named_features,
+)
 from fedgat_app.data.ledger import NO_ONE, TEST, TRAIN, VALIDATION, Ledger
+from fedgat_app.data.overlap import held_out_elsewhere, used_earlier
 from fedgat_app.data.reader import read_ledger
 from fedgat_app.data.sampling import Sample, sample_of
 from fedgat_app.data.spec import SiteSpec, load_spec
@@ -94,11 +100,32 @@ class Workspace:
             return np.zeros(len(self.ledger.nodes), bool)
         return held_twice(self.ledger, self.frame.members)
 
+    @cached_property
+    def held_out_elsewhere(self) -> NDArray[np.bool_]:
+        """The transfers that the member at their other end may keep for a later split."""
+        frame = self.frame
+        return held_out_elsewhere(self.ledger, self.split, frame.periods, frame.other_periods)
+
+    @cached_property
+    def used_earlier(self) -> NDArray[np.bool_]:
+        """The rows that cannot judge the model, because the run that it started from used them."""
+        return used_earlier(self.ledger, self.split, self.frame.earlier, self.config.seed)
+
+    @property
+    def compared(self) -> list[str]:
+        """The features that are set against linked rows'."""
+        chosen = self.frame.compared
+        return compared_by_default(self.ledger) if chosen is None else chosen
+
     def labelled(self, split: int) -> Index:
-        return self.store.cached(
-            f"labelled-{split}",
-            lambda: np.flatnonzero((self.split == split) & ~np.isnan(self.labels).all(axis=1)),
-        )
+        """The labelled rows of a split, less those that another split has a claim to."""
+
+        def find() -> Index:
+            claimed = self.held_out_elsewhere | self.used_earlier
+            is_free = ~(claimed | np.isnan(self.labels).all(axis=1))
+            return np.flatnonzero((self.split == split) & is_free)
+
+        return self.store.cached(f"labelled-{split}", find)
 
     def sample(self, split: int) -> Sample:
         """The labelled rows that stand for a split in every round, and for the trees."""
@@ -167,9 +194,7 @@ class Workspace:
         def derive() -> dict[str, ev.Floats]:
             derived = self.activity(self.events(period), count)
             if derived:
-                derived["[held at this site]"] = np.where(
-                    np.arange(count) < ledger.owned, 1, np.nan
-                )
+                derived[HELD_HERE] = np.where(np.arange(count) < ledger.owned, 1, np.nan)
             sketches: dict[str, Matrix] = (
                 self.store.get(f"sketch-{period}") if self.frame.sketch_blocks else {}
             )
@@ -193,7 +218,9 @@ class Workspace:
             usable = time < since
         elif time is not None:  # a validation label counts only where no training row can see it
             usable |= (self.split == VALIDATION) & (time >= self.frame.periods.ends[TRAIN])
-        return self.store.get("raw-context", lambda: context_features(ledger, self.config, usable))
+        return self.store.get(
+            "raw-context", lambda: context_features(ledger, self.config, usable, self.compared)
+        )
 
     def graph(self, period: int) -> Graph:
         period = self.frame.periods.view(period)

@@ -19,7 +19,7 @@ from books import SMALL
 from cluster import wait_until
 from relay import Relay
 from rig import Rig, enrol
-from small_sites import PAYMENT_KEYS, altered, payments, write_site
+from small_sites import PAYMENT_KEYS, altered, payments, with_policy, write_site
 
 from fedgat_app import api
 from fedgat_app.comparison.run import compare
@@ -77,7 +77,7 @@ def write_runs(folder):
 
 def write_homes(folder, sites, janitor):
     """A run with exchange, one without, and one that lost a bank."""
-    shutil.copytree(sites, folder / "sites")
+    with_policy(shutil.copytree(sites, folder / "sites"), vectors=True)
     with Relay(free_port()) as relay:
         enrol(folder, relay)
         rig = Rig(janitor, relay, folder)
