@@ -12,7 +12,7 @@ from pathlib import Path
 
 from fedgat_app import api
 from fedgat_app.data.generate import generate_sites
-from fedgat_app.engines.processes import Janitor, free_port
+from fedgat_app.storage.janitor import Janitor, free_port
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 import cluster as harness

@@ -22,7 +22,7 @@ def our_epoch(data: Path, device: str, precision: str) -> float:
     from elliptic_graphs import FEATURES, institutions
 
     from fedgat_app.config import Config
-    from fedgat_app.data.events import graph_of, transfer_events
+    from fedgat_app.features.events import graph_of, transfer_events
     from fedgat_app.memory import reuse_freed_memory
     from fedgat_app.models.batch import receptive_field
     from fedgat_app.models.build import build_network, flatten

@@ -16,7 +16,8 @@ from fedgat_app.config import Config
 from fedgat_app.data.ledger import TEST, TRAIN
 from fedgat_app.data.spec import find_sites
 from fedgat_app.engines.inline import inline_federation
-from fedgat_app.federation.run import run_federation
+from fedgat_app.federation.training import run_federation
+from fedgat_app.progress import Listener
 
 
 def one_seed(sites: Path, seed: int) -> dict[str, float]:
@@ -27,7 +28,9 @@ def one_seed(sites: Path, seed: int) -> dict[str, float]:
             TemporaryDirectory() as run,
             inline_federation(find_sites(sites), Path(run)) as (roster, host),
         ):
-            [site] = run_federation(roster, config, Path(run), lambda _: None)["sites"].values()
+            [site] = run_federation(roster, config, Path(run), Listener(lambda _: None))[
+                "sites"
+            ].values()
         found[preset] = site["test"]["pr_auc"]
     found["default, network alone"] = site["test"]["network_pr_auc"]
     [work] = (site.work for site in host.sites.values())

@@ -17,13 +17,14 @@ import torch
 
 from fedgat_app.config import Config
 from fedgat_app.data.ledger import TRAIN
-from fedgat_app.data.partition import partition
 from fedgat_app.data.spec import find_sites
+from fedgat_app.datasets.partition import partition
 from fedgat_app.engines.inline import inline_federation
-from fedgat_app.federation.run import run_federation
+from fedgat_app.federation.training import run_federation
 from fedgat_app.models.build import flatten, weights_of
 from fedgat_app.models.dropout import Dropout
 from fedgat_app.models.pna import PNA
+from fedgat_app.progress import Listener
 
 EASY = ["deg_in", "deg_out", "fan_in", "fan_out"]
 HARD = [*(f"cycle{length}" for length in range(2, 7)), "scatter_gather", "biclique"]
@@ -68,7 +69,9 @@ def train(sites: Path, settings: dict):
         TemporaryDirectory() as run,
         inline_federation(find_sites(sites), Path(run), threads=1) as (roster, host),
     ):
-        metrics = run_federation(roster, Config.from_settings(settings), Path(run), lambda _: None)
+        metrics = run_federation(
+            roster, Config.from_settings(settings), Path(run), Listener(lambda _: None)
+        )
     metrics |= {"seconds": time.perf_counter() - started, "cpu": time.process_time() - cpu}
     return metrics, [site.work for site in host.sites.values()]
 

@@ -14,13 +14,13 @@ import numpy as np
 from scipy.special import expit
 
 from fedgat_app.data.spec import find_sites
+from fedgat_app.detector.model_files import site_model
 from fedgat_app.engines.inline import inline_federation
+from fedgat_app.explain.reasons import REASONS, candidates_of
 from fedgat_app.federation.scoring import run_scoring
-from fedgat_app.protocol.stored import site_model
-from fedgat_app.site.reasons import REASONS, candidates_of
+from fedgat_app.site.context import Workspace
+from fedgat_app.site.jobs.score import rows_to_score
 from fedgat_app.site.saved import load_detector
-from fedgat_app.site.scoring import rows_to_score
-from fedgat_app.site.workspace import Workspace
 
 DRAWS = 10
 

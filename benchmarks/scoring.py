@@ -23,10 +23,10 @@ def build_graph(sites: Path, run: Path) -> None:
     """Read, sketch walks, and derive and encode the graph's columns, as scoring does."""
     from fedgat_app.data.ledger import TEST
     from fedgat_app.data.spec import find_sites
+    from fedgat_app.detector.model_files import site_model
     from fedgat_app.engines.inline import inline_federation
     from fedgat_app.federation.preparation import agree_and_sketch
-    from fedgat_app.protocol.messages import Encode
-    from fedgat_app.protocol.stored import site_model
+    from fedgat_app.protocol.requests import Encode
 
     folders = find_sites(sites)
     (name,) = folders

@@ -11,7 +11,7 @@ import pandas as pd
 
 from fedgat_app.data.generate import LABEL, generate_sites
 from fedgat_app.errors import FedGATError
-from fedgat_app.output import staged
+from fedgat_app.storage.staged import staged
 
 NEXT_MONTH = "2025-06"
 

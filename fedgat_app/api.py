@@ -11,15 +11,16 @@ from typing import TYPE_CHECKING, Any
 from fedgat_app.config import Config, Scalar
 from fedgat_app.data.spec import find_sites
 from fedgat_app.engines.cores import divide_cores
-from fedgat_app.engines.processes import Janitor
 from fedgat_app.errors import FedGATError
-from fedgat_app.federation.folder import remove_scratch, run_folder, tidied
-from fedgat_app.output import check_free, staged
+from fedgat_app.progress import Listener
+from fedgat_app.storage.janitor import Janitor
+from fedgat_app.storage.run_folder import remove_scratch, run_folder, tidied
+from fedgat_app.storage.staged import check_free, staged
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Folder = str | PathLike[str]
+PathName = str | PathLike[str]
 
 
 def _quiet(line: str) -> None:
@@ -27,8 +28,8 @@ def _quiet(line: str) -> None:
 
 
 def train(
-    sites: Folder,
-    out: Folder,
+    sites: PathName,
+    out: PathName,
     settings: Mapping[str, Scalar] | None = None,
     *,
     engine: str = "inline",
@@ -42,14 +43,14 @@ def train(
     folders = find_sites(sites)
     check_free(out)
     if engine == "flower":
-        from fedgat_app.engines.simulation import simulate
+        from fedgat_app.engines.flower.simulation import simulate
 
         workers, _threads = divide_cores(len(folders), config.threads)
         with tidied(out):
             simulate(config.settings(), nodes=len(folders), workers=workers, on_line=say)
     elif engine == "inline":
         from fedgat_app.engines.inline import inline_federation
-        from fedgat_app.federation.run import run_federation
+        from fedgat_app.federation.training import run_federation
         from fedgat_app.report.results import write_results
 
         with (
@@ -57,32 +58,33 @@ def train(
             run_folder(out, resume=config.resume) as run,
             inline_federation(folders, run, threads=config.threads) as (roster, _),
         ):
-            write_results(run_federation(roster, config, run, say), run)
+            write_results(run_federation(roster, config, run, Listener(say)), run)
     else:
         raise FedGATError(f"The engine is flower or inline, not '{engine}'.")
     return json.loads((out / "metrics.json").read_bytes())
 
 
 def write_scores(
-    sites: Folder,
-    run: Folder,
-    out: Folder,
+    sites: PathName,
+    run: PathName,
+    out: PathName,
     *,
     since: str | None = None,
     top: int | None = None,
     say: Callable[[str], None] = _quiet,
 ) -> dict[str, Any]:
     """Write `out/<site>.csv`, and return each site's counts and figures."""
-    from fedgat_app.deployment.offline import offline_sketch_key
+    from fedgat_app.detector import model_files
     from fedgat_app.engines.inline import inline_federation
     from fedgat_app.federation.scoring import run_scoring
-    from fedgat_app.protocol import stored
-    from fedgat_app.site.scoring import results_file
+    from fedgat_app.site.jobs.score import results_file
+    from fedgat_app.site.sketch_key import offline_sketch_key
+    from fedgat_app.storage.documents import METRICS_FILE, read_json, write_json
 
     if top is not None and top < 0:
         raise FedGATError(f"top must be 0 or more, not {top}.")
     folders, run = find_sites(Path(sites)), Path(run)
-    models = {name: stored.site_model(run, name) for name in folders}
+    models = {name: model_files.site_model(run, name) for name in folders}
     with staged(Path(out)) as folder:
         with inline_federation(folders, run, out=folder) as (roster, host):
             for name, (frame, _) in models.items():
@@ -90,19 +92,19 @@ def write_scores(
             run_scoring(roster, models, since=since, top=top, say=say)
         results = {}
         for name in folders:
-            results[name] = stored.read_json(path := results_file(folder, name))
+            results[name] = read_json(path := results_file(folder, name))
             del results[name]["format"]
             path.unlink()
             for note in results[name]["notes"]:
                 say(f"{name}: {note}")
         shutil.rmtree(folder / "sites")  # the sites' logs: nothing left this machine
         remove_scratch(folder)
-        stored.write_json(folder / stored.METRICS_FILE, {"since": since, "sites": results})
+        write_json(folder / METRICS_FILE, {"since": since, "sites": results})
     return results
 
 
 def score(
-    sites: Folder, run: Folder, *, since: str | None = None, top: int | None = None
+    sites: PathName, run: PathName, *, since: str | None = None, top: int | None = None
 ) -> "dict[str, pd.DataFrame]":
     """Each site's rows, highest risk first, with the columns that `fedgat score` writes."""
     from fedgat_app.site.alerts import read_alerts

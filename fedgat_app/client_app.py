@@ -23,14 +23,14 @@ def simulation_only(
 
 @app.query(mods=[simulation_only])
 def roll_call(message: Message, context: Context) -> Message:
-    from fedgat_app.engines.node import answer_roll_call
+    from fedgat_app.engines.flower.node import answer_roll_call
 
     return Message(answer_roll_call(message.content, context), reply_to=message)
 
 
 @app.train(mods=[simulation_only])
 def work(message: Message, context: Context) -> Message:
-    from fedgat_app.engines.node import answer
+    from fedgat_app.engines.flower.node import answer
 
     return Message(answer(message.content, context), reply_to=message)
 
@@ -38,7 +38,7 @@ def work(message: Message, context: Context) -> Message:
 @app.train("live")
 def live(message: Message, context: Context) -> Message:
     """One message lasts a whole deployed run."""
-    from fedgat_app.deployment.attend import answer_invitation
+    from fedgat_app.deployment.bank.session import answer_invitation
 
     home = Path(str(context.node_config[NODE_CONFIG_KEY]))
     return Message(answer_invitation(home, message.content), reply_to=message)

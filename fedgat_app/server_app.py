@@ -9,7 +9,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedgat_app.config import Config
 from fedgat_app.deployment import HOME_VARIABLE, WATCH_KEY
-from fedgat_app.engines.watch import Watch
+from fedgat_app.engines.flower.watch import Watch
 
 app = ServerApp()
 deployed = ServerApp()
@@ -19,7 +19,7 @@ say = partial(print, flush=True)
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     if HOME_VARIABLE not in os.environ:
-        from fedgat_app.engines.coordinator import serve_simulation
+        from fedgat_app.engines.flower.server import serve_simulation
 
         config = Config.from_settings(context.run_config)
         serve_simulation(grid, config, Path(config.out or f"runs/{context.run_id}"), say)
@@ -31,6 +31,6 @@ def main(grid: Grid, context: Context) -> None:
 
 @deployed.main()
 def lead(grid: Grid, context: Context) -> None:
-    from fedgat_app.deployment.lead import serve_deployment
+    from fedgat_app.deployment.coordinator.deployed_run import serve_deployment
 
     serve_deployment(grid, context.run_config, context.run_id, say)

@@ -10,7 +10,8 @@ from safetensors.numpy import load_file
 from fedgat_app.config import Config
 from fedgat_app.data.spec import find_sites
 from fedgat_app.engines.inline import inline_federation
-from fedgat_app.federation.run import run_federation
+from fedgat_app.federation.training import run_federation
+from fedgat_app.progress import Listener
 
 SMALL = {
     "rounds": 2,
@@ -109,7 +110,7 @@ def run_inline(sites, run, settings, prepare=None):
     with inline_federation(find_sites(sites), run, threads=1) as (roster, host):
         if prepare:
             prepare(roster, host)
-        metrics = run_federation(roster, config, run, said.append)
+        metrics = run_federation(roster, config, run, Listener(said.append))
     return metrics, {name: site.work for name, site in host.sites.items()}, said
 
 

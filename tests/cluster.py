@@ -13,8 +13,8 @@ import pytest
 
 from fedgat_app.data.spec import find_sites
 from fedgat_app.deployment.services import switches
-from fedgat_app.engines.processes import free_port
-from fedgat_app.site.workspace import simulated_sketch_key
+from fedgat_app.site.context import simulated_sketch_key
+from fedgat_app.storage.janitor import free_port
 
 ROOT = Path(__file__).resolve().parents[1]
 PATIENCE = 240  # seconds, for anything at all

@@ -9,16 +9,16 @@ from contextlib import contextmanager
 from cluster import wait_until
 
 from fedgat_app.config import Config
-from fedgat_app.deployment.attend import attend
-from fedgat_app.deployment.homes import Bank, Coordinator
-from fedgat_app.deployment.lead import lead
-from fedgat_app.deployment.link import Invitation
-from fedgat_app.deployment.live_grid import LiveGrid
-from fedgat_app.deployment.orders import Order
+from fedgat_app.deployment.bank.session import serve_run
+from fedgat_app.deployment.coordinator.deployed_run import run_with_banks
+from fedgat_app.deployment.coordinator.run_options import RunOptions
+from fedgat_app.deployment.identity.homes import Bank, Coordinator
+from fedgat_app.deployment.link.live_grid import LiveGrid
+from fedgat_app.deployment.link.websocket import Invitation
 from fedgat_app.deployment.services import proxy_command
 from fedgat_app.engines.direct import stand_in_for_flower
 from fedgat_app.federation.roster import checked_reply
-from fedgat_app.site.workspace import simulated_sketch_key
+from fedgat_app.site.context import simulated_sketch_key
 
 SMALL = {
     "rounds": 2,
@@ -61,7 +61,7 @@ class Rig:
 
     def invite(self, name):
         invitation = Invitation(self.task, name, self.grid.tokens[name])
-        visit = self.pool.submit(attend, self.banks[name], invitation)
+        visit = self.pool.submit(serve_run, self.banks[name], invitation)
         wait_until(lambda: name in self.grid.connected() or visit.done())
         if visit.done():
             checked_reply(name, visit.result())
@@ -76,7 +76,7 @@ class Rig:
 
     def run(self, out, settings=None, say=print, **order):
         config = Config.from_settings(SMALL | {"out": out} | (settings or {}))
-        lead(self.home, Order(**order), config, self.meet, say)
+        run_with_banks(self.home, RunOptions(**order), config, self.meet, say)
         return json.loads((self.home.run(out) / "metrics.json").read_bytes())
 
     def cut(self, name):

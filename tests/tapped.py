@@ -7,19 +7,20 @@ from flwr.app import Message
 
 from fedgat_app.config import Config
 from fedgat_app.data.spec import find_sites
+from fedgat_app.detector.model_files import site_model
 from fedgat_app.engines.host import Host
 from fedgat_app.engines.inline import InlineGrid
 from fedgat_app.federation.roster import Roster
-from fedgat_app.federation.run import run_federation
 from fedgat_app.federation.scoring import run_scoring
+from fedgat_app.federation.training import run_federation
+from fedgat_app.progress import Listener
 from fedgat_app.protocol import carrier
-from fedgat_app.protocol import messages as m
+from fedgat_app.protocol import requests as m
 from fedgat_app.protocol.sealing import new_private_key, public_key
-from fedgat_app.protocol.stored import site_model
 from fedgat_app.protocol.wire import pack, unpack
+from fedgat_app.site.context import simulated_sketch_key
 from fedgat_app.site.gate import Identity
-from fedgat_app.site.site import Site
-from fedgat_app.site.workspace import simulated_sketch_key
+from fedgat_app.site.handler import Site
 
 SETTINGS = {
     "preset": "default",
@@ -94,7 +95,9 @@ class Tap(InlineGrid):
         config = Config.from_settings(SETTINGS | (settings or {}))
         self.folder.mkdir(exist_ok=True)
         with closing(self.host):
-            self.metrics = run_federation(Roster(self), config, self.folder, self.said.append)
+            self.metrics = run_federation(
+                Roster(self), config, self.folder, Listener(self.said.append)
+            )
         return self
 
     def asked(self, kind):

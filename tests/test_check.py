@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from small_sites import PAYMENT_KEYS, make_sites, payments, read_cells, write_site
 
-from fedgat_app.data.check import check_site
+from fedgat_app.data.onboarding.check import check_site
 
 ROWS = payments()
 IS_CASE = ROWS["fraud"] == 1

@@ -14,19 +14,20 @@ from scipy.stats import ttest_rel
 from sklearn.metrics import average_precision_score
 
 from fedgat_app import api, cli
-from fedgat_app.comparison import bootstrap, cells, summary
+from fedgat_app.comparison import bootstrap, cell, summary
+from fedgat_app.comparison.comparison_folder import LOCK_FILE
 from fedgat_app.comparison.detectors import pooled_rows
-from fedgat_app.comparison.folder import LOCK_FILE
 from fedgat_app.comparison.grid import NETWORK_KEYS, make_grid
 from fedgat_app.comparison.run import compare
 from fedgat_app.config import Config
 from fedgat_app.data.generate import generate_sites
-from fedgat_app.data.metrics import FIGURES, figures
 from fedgat_app.data.spec import find_sites
+from fedgat_app.detector.trees import CANDIDATES, Examples, fit_trees, search_trees, tree_logits
 from fedgat_app.engines.inline import inline_federation
 from fedgat_app.errors import FedGATError
-from fedgat_app.federation.run import run_federation
-from fedgat_app.site.trees import CANDIDATES, Examples, fit_trees, search_trees, tree_logits
+from fedgat_app.federation.training import run_federation
+from fedgat_app.metrics import FIGURES, figures
+from fedgat_app.progress import Listener
 
 QUICK = SMALL | {"trees": True, "rounds": 1, "batch-size": 0}
 GRID = {key: [value] for key, value in QUICK.items()} | {"strategy": ["local", "fedgat"]}
@@ -53,7 +54,7 @@ def contents(folder):
 def scored(labels, logits, keys=None):
     labels, logits = (np.reshape(a, (len(a), -1)).astype(float) for a in (labels, logits))
     keys = np.arange(len(labels), dtype=np.uint64) if keys is None else keys
-    return cells.Tested(keys, np.zeros(len(keys)), labels, logits, logits > 0, None)
+    return cell.Tested(keys, np.zeros(len(keys)), labels, logits, logits > 0, None)
 
 
 def test_the_ablation_grid_skips_the_network_with_neither_part():
@@ -125,10 +126,10 @@ def test_f1_through_time_pools_the_sites_in_each_slice():
     labels[time == 2, 0] = labels[time == 3] = 0
     halves = {"a": slice(150), "b": slice(150, None)}
     tested = {n: replace(scored(labels[s], logits[s]), time=time[s]) for n, s in halves.items()}
-    run = cells.Cell({"federated": tested}, {"sites": {"a": {"boundary": 0}}})
-    baselines = cells.Cell({"own-trees": tested, "pooled": tested}, {})
+    run = cell.Cell({"federated": tested}, {"sites": {"a": {"boundary": 0}}})
+    baselines = cell.Cell({"own-trees": tested, "pooled": tested}, {})
     setting = make_grid({"trees": [False]}, 1).settings[0]
-    drawn = summary.f1_over_time([summary.Trials(setting, [0], [run], [baselines])])
+    drawn = summary.f1_over_time([summary.SettingRuns(setting, [0], [run], [baselines])])
     expected = {
         end: figures(labels[time == end], logits[time == end], logits[time == end] > 0, [])["f1"]
         for end in (1, 2)
@@ -163,7 +164,7 @@ def test_the_interval_is_as_wide_as_fresh_samples_vary():
 @pytest.mark.parametrize("labels", [[], [0, 0], [1, 1]])
 def test_one_class_gives_no_interval(labels):
     rows = np.array(labels, float)[:, None]
-    tested = cells.Tested(np.arange(len(rows), dtype=np.uint64), rows, rows, rows, rows > 0, None)
+    tested = cell.Tested(np.arange(len(rows), dtype=np.uint64), rows, rows, rows, rows > 0, None)
     drawn = bootstrap.resample([tested], 0.5, 5)[0]
     assert bootstrap.estimate(drawn.pr_auc) == {"value": None, "low": None, "high": None}
 
@@ -186,7 +187,7 @@ def test_the_search_keeps_the_best_candidate_on_validation():
 def test_pooling_takes_each_transfer_once(sites, tmp_path):
     config = make_grid(GRID, 1).settings[0].alone(0)
     with inline_federation(find_sites(sites), tmp_path, threads=1) as (roster, host):
-        run_federation(roster, config, tmp_path, print)
+        run_federation(roster, config, tmp_path, Listener(print))
         works = {name: site.work for name, site in host.sites.items()}
         pooled = sum(len(pooled_rows(works, split)[1]) for split in range(3))
     books = pd.concat(map(pd.read_csv, sites.glob("*/transfers.csv")))
@@ -206,7 +207,7 @@ def test_every_detector_is_measured_on_the_same_rows(finished):
 
 def test_loaded_cells_hold_the_test_rows_once(finished):
     arrays = {}
-    loaded = [cells.Cell.load(path, arrays) for path in finished[0].glob("cells/*.msgpack")]
+    loaded = [cell.Cell.load(path, arrays) for path in finished[0].glob("cells/*.msgpack")]
     tested = [sites["bank-01"] for cell in loaded for sites in cell.tested.values()]
     assert len({(id(each.keys), id(each.time), id(each.labels)) for each in tested}) == 1
     assert len({each.logits.tobytes() for each in tested}) > 4

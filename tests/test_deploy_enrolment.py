@@ -20,11 +20,12 @@ from flwr.supercore.run import Run
 
 from fedgat_app import __version__, client_app
 from fedgat_app.config import Config
-from fedgat_app.deployment import NODE_CONFIG_KEY, builds
-from fedgat_app.deployment.enrolment import Card, Federation, fingerprint
-from fedgat_app.deployment.homes import Bank, Coordinator
-from fedgat_app.deployment.orders import Order
-from fedgat_app.deployment.supernode import may_run
+from fedgat_app.deployment import NODE_CONFIG_KEY
+from fedgat_app.deployment.bank.supernode import may_run
+from fedgat_app.deployment.coordinator.run_options import RunOptions
+from fedgat_app.deployment.identity import builds
+from fedgat_app.deployment.identity.enrolment import Card, Federation, fingerprint
+from fedgat_app.deployment.identity.homes import Bank, Coordinator
 from fedgat_app.engines.direct import stand_in_for_flower
 from fedgat_app.errors import FedGATError, Refusal
 from fedgat_app.protocol import carrier
@@ -131,7 +132,7 @@ def test_files_survive_mail_and_a_wrong_file_is_named(parties, tmp_path):
 )
 def test_a_mistaken_run_is_refused_before_any_bank_hears(parties, order, settings, message):
     with pytest.raises(FedGATError, match=message):
-        Order(**order).check(parties[0], Config.from_settings({"out": "x"} | settings))
+        RunOptions(**order).check(parties[0], Config.from_settings({"out": "x"} | settings))
 
 
 def test_a_command_says_when_the_coordinator_is_not_running(parties):
@@ -157,7 +158,7 @@ def rezipped(content, name, change):
 
 def test_a_bank_approves_exactly_its_own_build():
     files = builds.installed_files()
-    own = builds.bundle(files, Order().run_config(Config(rounds=3)))
+    own = builds.bundle(files, RunOptions().run_config(Config(rounds=3)))
     assert may_run(*offered(own), files)
     load_and_validate(ROOT / "pyproject.toml")  # `flwr run .` checks this, then sends:
     assert may_run(*offered(build_fab_from_disk(ROOT)), files)

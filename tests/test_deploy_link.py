@@ -21,15 +21,15 @@ from websockets.sync.client import connect
 
 from fedgat_app import api
 from fedgat_app.data.generate import generate_sites
-from fedgat_app.deployment import link
-from fedgat_app.deployment.attend import attend
-from fedgat_app.deployment.homes import Bank, Coordinator
-from fedgat_app.deployment.link import Invitation, Task
-from fedgat_app.deployment.live_grid import LiveGrid, Lost
-from fedgat_app.engines.processes import Janitor, free_port
+from fedgat_app.deployment.bank.session import serve_run
+from fedgat_app.deployment.identity.homes import Bank, Coordinator
+from fedgat_app.deployment.link import websocket
+from fedgat_app.deployment.link.live_grid import LiveGrid, Lost
+from fedgat_app.deployment.link.websocket import Invitation, RunTask
 from fedgat_app.errors import FedGATError
 from fedgat_app.federation.roster import checked_reply
 from fedgat_app.site.alerts import read_alerts
+from fedgat_app.storage.janitor import Janitor, free_port
 
 pytestmark = needs("nginx")
 
@@ -92,18 +92,18 @@ def test_the_link_needs_this_site_s_token_and_this_federation_s_ca(rig, tmp_path
 def linked(rig, answer):
     """One bank that answers each frame so. Yields the grid, and the bank's outcome."""
     with ThreadPoolExecutor(2) as pool, LiveGrid(["a"], rig.socket) as grid:
-        invitation = Invitation(Task("x"), "a", grid.tokens["a"])
+        invitation = Invitation(RunTask("x"), "a", grid.tokens["a"])
         tls = rig.home.federation.tls()
         bank = pool.submit(
-            asyncio.run, link.serve_coordinator(rig.address, tls, invitation, answer, pool)
+            asyncio.run, websocket.serve_coordinator(rig.address, tls, invitation, answer, pool)
         )
         wait_until(grid.connected)
         yield grid, bank
 
 
 def test_a_long_job_and_a_large_message_are_not_taken_for_silence(rig, monkeypatch):
-    monkeypatch.setattr(link, "SILENCE_SECONDS", 2.0)
-    large = os.urandom(5 * link.FRAGMENT_BYTES + 1)
+    monkeypatch.setattr(websocket, "SILENCE_SECONDS", 2.0)
+    large = os.urandom(5 * websocket.FRAGMENT_BYTES + 1)
     with linked(rig, lambda frame: time.sleep(3) or frame[::-1]) as (grid, bank):
         assert grid.exchange({"a": large}, 60) == {"a": large[::-1]}
     assert bank.result() is True
@@ -111,7 +111,7 @@ def test_a_long_job_and_a_large_message_are_not_taken_for_silence(rig, monkeypat
 
 @pytest.mark.parametrize("size", [1, 2**26], ids=["in-a-job", "in-an-upload"])
 def test_both_ends_notice_a_line_that_goes_silent(rig, monkeypatch, size):
-    monkeypatch.setattr(link, "SILENCE_SECONDS", 1.0)
+    monkeypatch.setattr(websocket, "SILENCE_SECONDS", 1.0)
     released = threading.Event()
 
     def answer(frame):
@@ -188,15 +188,15 @@ def test_a_bank_never_replaces_a_finished_run_or_takes_a_path(rig, trained):
     bank = rig.banks["bank-01"]
     before = contents(bank.folder / "runs")
     for task, site, message in [
-        (Task(trained), "bank-01", "already has a run named first"),
-        (Task("../climbed"), "bank-01", "not a run's name"),
-        (Task(str(rig.folder / "climbed")), "bank-01", "not a run's name"),
-        (Task("x", model=f"../../bank-02/runs/{trained}"), "bank-01", "not a run's name"),
-        (Task("x", model="other"), "bank-01", "no model from a run named other"),
-        (Task("x"), "bank-02", "names it bank-01, unlike its registered key"),
+        (RunTask(trained), "bank-01", "already has a run named first"),
+        (RunTask("../climbed"), "bank-01", "not a run's name"),
+        (RunTask(str(rig.folder / "climbed")), "bank-01", "not a run's name"),
+        (RunTask("x", model=f"../../bank-02/runs/{trained}"), "bank-01", "not a run's name"),
+        (RunTask("x", model="other"), "bank-01", "no model from a run named other"),
+        (RunTask("x"), "bank-02", "names it bank-01, unlike its registered key"),
     ]:
         with pytest.raises(FedGATError, match=message):
-            checked_reply(site, attend(bank, Invitation(task, site, "token")))
+            checked_reply(site, serve_run(bank, Invitation(task, site, "token")))
     assert contents(bank.folder / "runs") == before
     assert not list(rig.folder.rglob("climbed*"))
 
@@ -248,7 +248,7 @@ def test_a_lost_bank_stops_a_run_that_resumes_to_the_same_model(rig, trained, mo
     assert not list(rig.folder.glob(f"*/runs/{name}"))
     bank = rig.banks["bank-03"]
     kept = contents(bank.folder / "runs")
-    assert attend(bank, Invitation(Task(name), "bank-03", "of a run that has ended"))
+    assert serve_run(bank, Invitation(RunTask(name), "bank-03", "of a run that has ended"))
     assert contents(bank.folder / "runs") == kept
     rig.run(name, {"resume": True})
     for bank, home in rig.banks.items():

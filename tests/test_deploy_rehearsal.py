@@ -23,13 +23,13 @@ from small_sites import with_policy
 from fedgat_app import api
 from fedgat_app.config import Config
 from fedgat_app.data.generate import generate_sites
-from fedgat_app.deployment import builds
-from fedgat_app.deployment.control import Control
-from fedgat_app.deployment.homes import Bank, Coordinator
-from fedgat_app.deployment.link import SILENCE_SECONDS
-from fedgat_app.deployment.orders import Order
-from fedgat_app.engines.processes import Janitor
+from fedgat_app.deployment.coordinator.control import Control
+from fedgat_app.deployment.coordinator.run_options import RunOptions
+from fedgat_app.deployment.identity import builds
+from fedgat_app.deployment.identity.homes import Bank, Coordinator
+from fedgat_app.deployment.link.websocket import SILENCE_SECONDS
 from fedgat_app.errors import FedGATError
+from fedgat_app.storage.janitor import Janitor
 
 FULL = os.environ.get("REHEARSAL") == "full"
 SETTINGS = {"rounds": 2, "sketch-size": 64, "patience": 0, "threads": 1}
@@ -121,7 +121,7 @@ def test_an_unknown_key_and_a_wrong_ca_are_refused(cluster, sites, tmp_path):
 def test_a_bank_refuses_an_app_that_it_did_not_approve(cluster, tmp_path):
     files, ran = builds.installed_files(), tmp_path / "ran"
     files["fedgat_app/client_app.py"] += f"open({str(ran)!r}, 'w')\n".encode()
-    run_config = Order(banks=["bank-01"]).run_config(Config(out="changed"))
+    run_config = RunOptions(banks=["bank-01"]).run_config(Config(out="changed"))
     with pytest.raises(FedGATError, match="bank-01 has not approved this build"):
         Control(Coordinator.open(cluster.home("coordinator"))).run(files, run_config, print)
     assert not ran.exists()

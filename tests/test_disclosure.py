@@ -12,7 +12,7 @@ from tapped import Tap, deploy, score
 
 from fedgat_app.data.generate import generate_sites
 from fedgat_app.errors import FedGATError
-from fedgat_app.protocol import messages as m
+from fedgat_app.protocol import requests as m
 from fedgat_app.protocol.sealing import Session
 from fedgat_app.protocol.wire import pack
 

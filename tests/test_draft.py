@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from fedgat_app.data.draft import draft_site
-from fedgat_app.data.reader import read_ledger
+from fedgat_app.data.onboarding.draft import draft_site
+from fedgat_app.data.read.reader import read_ledger
 from fedgat_app.errors import FedGATError
 
 ACCOUNTS = """\

@@ -6,12 +6,12 @@ import pytest
 from books import run_inline, write_site
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from fedgat_app.data.events import link_events, topological_depth, transfer_events
 from fedgat_app.data.ledger import TEST, TRAIN
-from fedgat_app.data.metrics import areas
+from fedgat_app.detector.head import Head, Judged
+from fedgat_app.detector.trees import Examples, fit_trees, tree_logits
 from fedgat_app.errors import FedGATError
-from fedgat_app.site.head import Head, Judged
-from fedgat_app.site.trees import Examples, fit_trees, tree_logits
+from fedgat_app.features.events import link_events, topological_depth, transfer_events
+from fedgat_app.metrics import areas
 
 KEYS = {"id": "id", "label": "y", "time": "t"}
 

@@ -24,9 +24,9 @@ from small_sites import PAYMENT_KEYS, make_sites
 import fedgat_app
 from fedgat_app import api, cli
 from fedgat_app.comparison.run import compare
-from fedgat_app.engines.processes import Janitor
 from fedgat_app.errors import FedGATError
-from fedgat_app.site import scoring
+from fedgat_app.site.jobs import score
+from fedgat_app.storage.janitor import Janitor
 
 SETTINGS = SMALL | {"patience": 0}
 OPTIONS = [f"--set={key}={value}" for key, value in SETTINGS.items()]
@@ -40,7 +40,7 @@ import os, pathlib, sys, time
 FOLDER = pathlib.Path(__file__).parent
 
 def audit(event, arguments):
-    if event == "import" and hasattr(store := sys.modules.get("fedgat_app.site.store"), "Store"):
+    if event == "import" and hasattr(store := sys.modules.get("fedgat_app.storage.store"), "Store"):
         store.ROOM, store.Store.__init__.__defaults__ = 0, (0, False)
         if hasattr(host := sys.modules.get("fedgat_app.engines.host"), "ROOM"):
             host.ROOM = 0
@@ -227,7 +227,7 @@ def test_a_site_that_outlasts_an_interrupt_brings_no_folder_back(sites, run, tmp
         tidied.wait(SECONDS)
         (work.out / "alerts.csv").touch()
 
-    monkeypatch.setattr(scoring, "write_alerts", write_late)
+    monkeypatch.setattr(score, "write_alerts", write_late)
     previous = signal.signal(SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         api.write_scores(sites / "bank-01", run, tmp_path / "out", top=1)

@@ -12,8 +12,8 @@ from fedgat_app.federation.roster import Roster
 from fedgat_app.federation.variants import Sync
 from fedgat_app.hashing import scramble
 from fedgat_app.models.network import Network
-from fedgat_app.protocol.messages import Step
-from fedgat_app.site import sketching
+from fedgat_app.protocol.requests import Step
+from fedgat_app.site.jobs import sketch
 
 EXACT = {
     "strategy": "sync",
@@ -139,7 +139,7 @@ def sketches(works, period):
 
 
 def test_given_the_same_vectors_sketches_equal_the_pooled_ones(monkeypatch, tmp_path):
-    monkeypatch.setattr(sketching, "account_seeds", lambda w: scramble(w.ledger.nodes.keys, 1))
+    monkeypatch.setattr(sketch, "account_seeds", lambda w: scramble(w.ledger.nodes.keys, 1))
     nodes, edges = random_books(0, accounts=120, transfers=500)
     hub, others = nodes[nodes.bank == "bank-0"].iloc[0], nodes[nodes.bank != "bank-3"][:70]
     edges.loc[100:169, ["payer", "payer_bank"]] = hub[["id", "bank"]].to_numpy()

@@ -12,13 +12,13 @@ from books import SMALL, random_books, run_inline, strict_json, weights_in, writ
 from fedgat_app import api
 from fedgat_app.config import NOT_SET, Config
 from fedgat_app.data.spec import find_sites
-from fedgat_app.data.topology import Topology, topology_of
 from fedgat_app.engines.host import Host
 from fedgat_app.errors import FedGATError
 from fedgat_app.federation.roster import Roster
 from fedgat_app.federation.similarity import adaptive_weights, similarity_matrix
 from fedgat_app.models.build import weights_of
-from fedgat_app.protocol.messages import Round
+from fedgat_app.protocol.requests import Round
+from fedgat_app.site.topology import Topology, topology_of
 
 ROOT = Path(__file__).parents[1]
 

@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from fedgat_app.data.generate import generate_sites
-from fedgat_app.data.reader import read_ledger
+from fedgat_app.data.read.reader import read_ledger
 from fedgat_app.errors import FedGATError
 
 

@@ -14,9 +14,9 @@ from small_sites import DAY, PAYMENT_KEYS, altered, make_sites, read_cells, writ
 
 from fedgat_app import api
 from fedgat_app.data.ledger import TEST
-from fedgat_app.data.reader import read_ledger
+from fedgat_app.data.read.reader import read_ledger
 from fedgat_app.data.splits import split_rows
-from fedgat_app.protocol.stored import site_model
+from fedgat_app.detector.model_files import site_model
 
 SETTINGS = {"rounds": 2, "threads": 1, "sketch-size": 128}
 # The labelled file, and its id, label and time columns.

@@ -7,7 +7,7 @@ from tapped import enrolled
 from fedgat_app.data.policy import Policy
 from fedgat_app.errors import FedGATError, Refusal
 from fedgat_app.protocol import masking, sums
-from fedgat_app.protocol import messages as m
+from fedgat_app.protocol import requests as m
 from fedgat_app.protocol.sealing import Session, new_private_key, public_key, unpadded
 from fedgat_app.protocol.wire import TAG, pack, unpack
 from fedgat_app.site.gate import Gate

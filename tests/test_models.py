@@ -6,8 +6,8 @@ import torch
 from equations import stgat_logits
 
 from fedgat_app.config import Config
-from fedgat_app.data.events import graph_of, transfer_events
 from fedgat_app.errors import FedGATError
+from fedgat_app.features.events import graph_of, transfer_events
 from fedgat_app.models import linear as linear_module
 from fedgat_app.models.batch import Placement, receptive_field
 from fedgat_app.models.build import build_network, flatten

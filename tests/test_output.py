@@ -1,7 +1,7 @@
 import pytest
 
 from fedgat_app.errors import FedGATError
-from fedgat_app.output import check_free, partial_folder, staged
+from fedgat_app.storage.staged import check_free, partial_folder, staged
 
 
 @pytest.mark.parametrize("made_beforehand", [False, True])

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from fedgat_app import api
 from fedgat_app.comparison.run import compare
-from fedgat_app.site.head import Head, Judged
+from fedgat_app.detector.head import Head, Judged
 
 KEYS = {"id": "id", "label": "fraud", "time": "day", "features": ["x", "y"], "categories": ["shop"]}
 TREES = SMALL | {"trees": True, "rounds": 0}

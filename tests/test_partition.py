@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import tomli_w
 
-from fedgat_app.data.ledger import NO_ONE
-from fedgat_app.data.partition import SiteSummary, partition
-from fedgat_app.data.partition_spec import packaged_specs
-from fedgat_app.data.reader import read_ledger
+from fedgat_app.arrays import NO_ONE
+from fedgat_app.data.read.reader import read_ledger
+from fedgat_app.datasets.partition import SiteSummary, partition
+from fedgat_app.datasets.partition_spec import packaged_specs
 from fedgat_app.errors import FedGATError
 
 NODES = {"file": "accounts.csv", "id": "id", "features": ["balance"], "categories": ["branch"]}

@@ -16,17 +16,17 @@ import pytest
 import tomli_w
 from tapped import Tap, deploy, score
 
-from fedgat_app.data.encoding import fit_numbers
 from fedgat_app.data.generate import generate_sites
 from fedgat_app.data.quantiles import FIXED_EDGES, Tally
-from fedgat_app.data.topology import Topology
 from fedgat_app.errors import FedGATError, SiteFailed
+from fedgat_app.features.encoding import fit_numbers
 from fedgat_app.federation.strategy import FedGAT
 from fedgat_app.protocol import masking, sums
-from fedgat_app.protocol import messages as m
+from fedgat_app.protocol import requests as m
 from fedgat_app.protocol.sealing import Session
 from fedgat_app.protocol.wire import pack, unpack
 from fedgat_app.site import egress
+from fedgat_app.site.topology import Topology
 
 BANKS = ["bank-01", "bank-02", "bank-03"]
 ID, CATEGORY, AMOUNT = "marker-account-", "marker-category", 27182.81
@@ -173,7 +173,7 @@ def test_the_cause_of_a_failure_stays_at_the_site(sites, tmp_path, file, old, ne
 
 
 def test_a_reply_that_cannot_be_packed_is_a_site_error(sites, tmp_path, monkeypatch):
-    monkeypatch.setattr("fedgat_app.site.survey.topology_of", lambda *graph: {CATEGORY})
+    monkeypatch.setattr("fedgat_app.site.jobs.describe.topology_of", lambda *graph: {CATEGORY})
     tap = Tap(sites, tmp_path)
     with pytest.raises(SiteFailed):
         tap.train()
@@ -375,7 +375,7 @@ def test_the_threat_model_names_every_value_in_the_clear(sites, trained, tmp_pat
         items = value.items() if isinstance(value, dict) else ()
         return {name for key, inner in items for name in (key, *keys(inner))}
 
-    kinds = (m.Reply, m.Greeting, m.Description, Topology, m.Columns, m.Standing)
+    kinds = (m.Reply, m.Greeting, m.Description, Topology, m.ColumnNames, m.Standing)
     names = {field.name for kind in kinds for field in fields(kind)}
     tap = trained("full")
     for trip in tap.trips + score(sites, tap.folder, tmp_path).trips:

@@ -14,10 +14,10 @@ from tapped import Tap
 from fedgat_app.data.generate import generate_sites
 from fedgat_app.errors import FedGATError, SiteFailed
 from fedgat_app.federation.strategy import FedGAT
-from fedgat_app.protocol import messages as m
-from fedgat_app.protocol.checkpoints import Checkpoints
+from fedgat_app.protocol import requests as m
 from fedgat_app.protocol.sealing import new_private_key, public_key
 from fedgat_app.protocol.wire import pack
+from fedgat_app.storage.checkpoints import Checkpoints
 
 A, B, C, D = BANKS = ["bank-01", "bank-02", "bank-03", "bank-04"]
 

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from fedgat_app.data.ledger import NO_ONE
-from fedgat_app.data.reader import read_ledger
-from fedgat_app.data.text import HASHED_AT_ONCE, all_different, stable_hashes
+from fedgat_app.arrays import NO_ONE
+from fedgat_app.data.read.reader import read_ledger
+from fedgat_app.data.read.text import HASHED_AT_ONCE, all_different, stable_hashes
 from fedgat_app.errors import FedGATError
 
 ACCOUNTS = """\

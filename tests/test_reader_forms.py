@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_reader import EDGES, TRANSFERS, as_parquet, at, plain, read, read_transfers
 
-from fedgat_app.data import files
-from fedgat_app.data.casting import format_time, parse_time
+from fedgat_app.data.read import files
+from fedgat_app.data.times import format_time, parse_time
 from fedgat_app.errors import FedGATError
 
 HEADER, *ROWS = TRANSFERS.splitlines()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from test_reader import EDGES, TRANSFERS, as_parquet, plain, read, read_transfers
 
-from fedgat_app.data import files
+from fedgat_app.data.read import files
 from fedgat_app.errors import FedGATError
 
 

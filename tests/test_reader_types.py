@@ -13,9 +13,9 @@ import pytest
 from pyarrow import parquet
 from test_reader import as_parquet, at, plain, read
 
-from fedgat_app.data.casting import format_time
-from fedgat_app.data.dataset import read_data_set
 from fedgat_app.data.spec import load_spec
+from fedgat_app.data.times import format_time
+from fedgat_app.datasets.dataset import read_data_set
 from fedgat_app.errors import FedGATError
 
 SOURCES = {

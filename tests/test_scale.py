@@ -15,16 +15,18 @@ from small_sites import make_sites
 
 from fedgat_app import api
 from fedgat_app.config import Config
-from fedgat_app.data import walks
 from fedgat_app.data.generate import generate_sites
-from fedgat_app.data.metrics import areas
 from fedgat_app.data.sampling import sample_of
 from fedgat_app.data.spec import find_sites
+from fedgat_app.detector import detector, network_scorer
 from fedgat_app.engines import host
-from fedgat_app.engines.simulation import simulate
+from fedgat_app.engines.flower.simulation import simulate
+from fedgat_app.features import walks
+from fedgat_app.metrics import areas
 from fedgat_app.models.network import Network
-from fedgat_app.site import detector, embedded, scoring, workspace
-from fedgat_app.site.store import Store
+from fedgat_app.site import context
+from fedgat_app.site.jobs import score
+from fedgat_app.storage.store import Store
 
 QUICK = {"rounds": 2, "sketch-size": 64, "threads": 1}
 
@@ -62,7 +64,7 @@ def test_an_acquirers_outside_payers_count_against_the_sketches_size():
 
 
 def test_alerts_past_the_limit_say_that_they_have_no_reasons(sites, tmp_path, monkeypatch):
-    monkeypatch.setattr(scoring, "MOST_EXPLAINED", 2)
+    monkeypatch.setattr(score, "MOST_EXPLAINED", 2)
     api.train(sites, tmp_path / "run", QUICK | {"max-fpr": 0.1})
     for top in (None, 4):
         queue = api.score(sites, tmp_path / "run", top=top)["bank-01"]
@@ -72,7 +74,7 @@ def test_alerts_past_the_limit_say_that_they_have_no_reasons(sites, tmp_path, mo
 
 
 def test_an_interrupted_run_leaves_no_rows_behind(sites, tmp_path, monkeypatch):
-    read, tidied, slow = workspace.read_ledger, threading.Event(), []
+    read, tidied, slow = context.read_ledger, threading.Event(), []
 
     def read_slowly(folder, spec):
         slow.append(threading.current_thread())
@@ -81,7 +83,7 @@ def test_an_interrupted_run_leaves_no_rows_behind(sites, tmp_path, monkeypatch):
         tidied.wait(60)
         return read(folder, spec)
 
-    monkeypatch.setattr(workspace, "read_ledger", read_slowly)
+    monkeypatch.setattr(context, "read_ledger", read_slowly)
     monkeypatch.setattr(host, "ROOM", 0)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
@@ -154,7 +156,7 @@ def test_activations_are_bounded_by_the_batch_even_beside_hubs(tmp_path, monkeyp
         return stage(network, earlier, batch, dropout)
 
     monkeypatch.setattr(Network, "stage", counted)
-    monkeypatch.setattr(embedded, "ROWS_AT_ONCE", 64)
+    monkeypatch.setattr(network_scorer, "ROWS_AT_ONCE", 64)
     settings = {"rounds": 1, "batch-size": 64, "neighbours": 3, "history": 2, "trees": False}
     api.train(tmp_path / "sites", tmp_path / "run", QUICK | settings)
     api.write_scores(tmp_path / "sites", tmp_path / "run", tmp_path / "alerts", top=3)
@@ -169,8 +171,8 @@ def test_no_site_is_read_or_prepared_twice_whichever_process_is_asked(sites, tmp
         monkeypatch.setattr(module, name, lambda *a, **k: calls.update([name]) or original(*a, **k))
 
     for name in ("read_ledger", "context_features", "activity"):
-        count(workspace, name)
-    count(workspace.ev, "graph_of")
+        count(context, name)
+    count(context.ev, "graph_of")
     count(detector, "search_trees")
 
     def in_turn(roster, first):

@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from fedgat_app.engines.simulation import SWITCHES, _Simulation, simulate
+from fedgat_app.engines.flower.simulation import SWITCHES, _Simulation, simulate
 from fedgat_app.errors import FedGATError
 
 ROOT = Path(__file__).parents[1]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fedgat_app.data import walks
+from fedgat_app.features import walks
 
 
 def estimates(source, target, r):

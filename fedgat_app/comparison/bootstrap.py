@@ -8,8 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
 
-from fedgat_app.comparison.cells import Tested
-from fedgat_app.data.metrics import Values
+from fedgat_app.arrays import Floats
+from fedgat_app.comparison.cell import Tested
 
 RESAMPLES = 1000
 AT_ONCE = 16  # resamples: a row's counts then fill one cache line
@@ -17,7 +17,7 @@ Counts = NDArray[np.int32]  # how often each row is drawn: [population, resample
 
 
 @dataclass(frozen=True)
-class Tally:
+class RankedCounts:
     """Drawn rows, from the highest score down. A column is a resample.
 
     Both figures change only at a case's score, called a level, so rows are summed into bands:
@@ -27,14 +27,14 @@ class Tally:
     rows: NDArray[np.integer]  # in each band or above it
     cases: NDArray[np.integer]  # on each level
 
-    def pr_auc(self) -> Values:
+    def pr_auc(self) -> Floats:
         """Average precision. NaN without a row of each class."""
         precision = np.cumsum(self.cases, axis=0) / np.maximum(self.rows[1::2], 1)
         total = self.cases.sum(axis=0)
         is_defined = (total > 0) & (total < self.rows[-1])
         return np.sum(self.cases * precision, axis=0) / np.where(is_defined, total, np.nan)
 
-    def found(self, budget: float) -> Values:
+    def found(self, budget: float) -> Floats:
         """The cases among the highest rows. Rows that tie for the last places share them."""
         above = self.rows[:-1:2]
         room, tied = alerts_within(budget, self.rows[-1]) - above, self.rows[1::2] - above
@@ -44,7 +44,7 @@ class Tally:
 class Ranking:
     """One order of some rows, which lie at `places` in a population of `size`."""
 
-    def __init__(self, labels: Values, scores: Values, places: NDArray[np.intp], size: int) -> None:
+    def __init__(self, labels: Floats, scores: Floats, places: NDArray[np.intp], size: int) -> None:
         known = ~np.isnan(labels)
         is_case, ranks = labels[known] == 1, -scores[known]
         levels = np.unique(ranks[is_case])
@@ -56,11 +56,11 @@ class Ranking:
         self._rows = coo_array((ones, tuple(at)), (2 * len(levels) + 1, size))
         self._cases = coo_array((ones[is_case], on_level), (len(levels), size))
 
-    def tally(self, counts: Counts) -> Tally:
-        return Tally(np.cumsum(self._rows @ counts, axis=0), self._cases @ counts)
+    def tally(self, counts: Counts) -> RankedCounts:
+        return RankedCounts(np.cumsum(self._rows @ counts, axis=0), self._cases @ counts)
 
 
-def alerts_within(budget: float, rows: NDArray[np.integer] | int) -> Values:
+def alerts_within(budget: float, rows: NDArray[np.integer] | int) -> Floats:
     return np.clip(np.rint(budget * rows), np.minimum(rows, 1), rows)
 
 
@@ -68,8 +68,8 @@ def alerts_within(budget: float, rows: NDArray[np.integer] | int) -> Values:
 class Resampled:
     """Entry 0 of each is for the rows as they are, and the rest for the resamples."""
 
-    pr_auc: Values
-    found: Values
+    pr_auc: Floats
+    found: Floats
 
 
 def resample(tested: list[Tested], budget: float, resamples: int = RESAMPLES) -> list[Resampled]:
@@ -81,7 +81,7 @@ def resample(tested: list[Tested], budget: float, resamples: int = RESAMPLES) ->
     starts = np.cumsum([len(each.keys) for each in tested[:-1]], dtype=int)
     placed = zip(tested, np.split(places, starts), strict=True)
     rankings = [_rankings(each, at, len(keys)) for each, at in placed]
-    parts: list[list[tuple[Values, Values]]] = [[] for _ in tested]
+    parts: list[list[tuple[Floats, Floats]]] = [[] for _ in tested]
     for counts in _draws(keys, resamples):
         for part, each, ranked in zip(parts, tested, rankings, strict=True):
             tallies = [ranking.tally(counts) for ranking in ranked]
@@ -97,13 +97,13 @@ def found_within(tested: Tested, budget: float) -> float:
     return float(queue.tally(np.ones((size, 1), np.int32)).found(budget)[0])
 
 
-def defined_mean(values: list[Values]) -> Values:
+def defined_mean(values: list[Floats]) -> Floats:
     """Over the list, leaving out NaN."""
     defined = np.sum(~np.isnan(values), axis=0)
     return np.nansum(values, axis=0) / np.where(defined, defined, np.nan)
 
 
-def estimate(values: Values) -> dict[str, float | None]:
+def estimate(values: Floats) -> dict[str, float | None]:
     """The value on the rows as they are, and the resamples' 95% percentile interval."""
     if np.isnan(values[0]):
         return dict.fromkeys(("value", "low", "high"))

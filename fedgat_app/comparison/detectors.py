@@ -10,21 +10,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedgat_app.comparison.cells import FEDERATED, NETWORK, OWN, POOLED, Cell, Tested
+from fedgat_app.arrays import Floats, Index
+from fedgat_app.comparison.cell import FEDERATED, NETWORK, OWN, POOLED, Cell, Tested
 from fedgat_app.config import Config
 from fedgat_app.data.ledger import TEST, TRAIN, VALIDATION
-from fedgat_app.data.metrics import Values, mean_pr_auc
 from fedgat_app.data.sampling import Sample
+from fedgat_app.detector.detector import head_examples, opinion_of_trees, trees_for
+from fedgat_app.detector.head import Head
+from fedgat_app.detector.trees import Examples
 from fedgat_app.engines.inline import inline_federation
-from fedgat_app.federation.run import run_federation
+from fedgat_app.federation.training import run_federation
 from fedgat_app.hashing import scramble, seed_of
-from fedgat_app.models.graph import Index
-from fedgat_app.report.progress import Say
+from fedgat_app.metrics import mean_pr_auc
+from fedgat_app.progress import Listener, Say
 from fedgat_app.site.assessment import assessment_of
-from fedgat_app.site.detector import head_examples, opinion_of_trees, trees_for
-from fedgat_app.site.head import Head
-from fedgat_app.site.trees import Examples
-from fedgat_app.site.workspace import Workspace
+from fedgat_app.site.context import Workspace
 
 Works = dict[str, Workspace]
 HELD = (VALIDATION, TEST)
@@ -78,7 +78,7 @@ def _federation(
     folders: dict[str, Path], config: Config, run: Path, threads: int, say: Say
 ) -> Iterator[tuple[dict[str, Any], Works]]:
     with inline_federation(folders, run, threads=threads) as (roster, host):
-        metrics = run_federation(roster, config, run, say)
+        metrics = run_federation(roster, config, run, Listener(say))
         yield metrics, {name: site.work for name, site in host.sites.items()}
 
 
@@ -88,7 +88,7 @@ def _trees(works: Works, threads: int) -> tuple[dict[str, Tested], list[Any]]:
     codes, found = trees_for(next(iter(works.values())), train, validation, threads)
     heads = [Head(trees) for trees, _ in found]
 
-    def logits(work: Workspace, split: int) -> Values:
+    def logits(work: Workspace, split: int) -> Floats:
         return opinion_of_trees(work, heads, codes, split, work.labelled(split))
 
     tested = {n: _tested(work, {s: logits(work, s) for s in HELD}) for n, work in works.items()}
@@ -113,7 +113,7 @@ def _keys(work: Workspace, rows: Index) -> NDArray[np.uint64]:
 
 
 def _tested(
-    work: Workspace, logits: dict[int, Values], alerts: NDArray[np.bool_] | None = None
+    work: Workspace, logits: dict[int, Floats], alerts: NDArray[np.bool_] | None = None
 ) -> Tested:
     """Without `alerts`, the threshold is chosen as the site's head chooses its own."""
     rows, time = work.labelled(TEST), work.ledger.rows.time

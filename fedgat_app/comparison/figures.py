@@ -5,9 +5,9 @@ from pathlib import Path
 import pandas as pd
 
 from fedgat_app.comparison import summary
-from fedgat_app.comparison.cells import FEDERATED, OWN
-from fedgat_app.comparison.summary import Trials
-from fedgat_app.data.casting import format_time
+from fedgat_app.comparison.cell import FEDERATED, OWN
+from fedgat_app.comparison.summary import SettingRuns
+from fedgat_app.data.times import format_time
 from fedgat_app.report import charts
 from fedgat_app.report.charts import Picture
 from fedgat_app.report.console import FIGURES
@@ -17,8 +17,8 @@ PAPER_FIGURES = {key: FIGURES[key] for key in ("recall", "fpr", "f1")}
 
 
 def draw_figures(
-    trials: list[Trials],
-    best: Trials,
+    trials: list[SettingRuns],
+    best: SettingRuns,
     rows: pd.DataFrame,
     clock: tuple[str | None, float],
     scratch: Path,
@@ -29,7 +29,7 @@ def draw_figures(
     named = pd.concat({name: summary.rows_of(rows, *place) for name, place in series.items()})
     named = named.rename_axis(["series", None]).reset_index("series")
 
-    def name_of(trial: Trials, detector: str) -> str:
+    def name_of(trial: SettingRuns, detector: str) -> str:
         """A baseline that all settings share is listed under the first."""
         names = [name for name, (_, of) in series.items() if of == detector]
         return next((name for name in names if series[name][0] is trial), names[0])

@@ -17,26 +17,32 @@ import joblib
 
 from fedgat_app import __version__
 from fedgat_app.comparison import bootstrap, detectors, summary
-from fedgat_app.comparison.cells import Cell
+from fedgat_app.comparison.cell import Cell
+from fedgat_app.comparison.comparison_folder import (
+    ANSWER_FILE,
+    RESULTS_FILE,
+    ComparisonFolder,
+    cell_name,
+    opened,
+)
 from fedgat_app.comparison.figures import draw_figures
-from fedgat_app.comparison.folder import ANSWER_FILE, RESULTS_FILE, Folder, cell_name, opened
 from fedgat_app.comparison.grid import Grid, make_grid
 from fedgat_app.config import Config, Scalar
-from fedgat_app.data.reader import read_ledger
+from fedgat_app.data.read.reader import read_ledger
 from fedgat_app.data.spec import find_sites
-from fedgat_app.engines.processes import Janitor, end_with
 from fedgat_app.errors import FedGATError
-from fedgat_app.protocol import stored
 from fedgat_app.report.comparison_page import write_comparison_page
 from fedgat_app.report.console import printable
 from fedgat_app.report.page import REPORT_FILE
+from fedgat_app.storage.documents import read_json, write_json
+from fedgat_app.storage.janitor import Janitor, end_with
 
 QUIET_SECONDS = 20  # the least time between two lines of one task's progress
 RUN, BASELINES = "run", "baselines"
 
 
 @dataclass(frozen=True)
-class Task:
+class CellTask:
     kind: str
     config: Config
     title: str
@@ -87,12 +93,12 @@ def compare(
             "cells": sorted(tasks),
         }
         rows.to_csv(folder.scratch / RESULTS_FILE, index=False)
-        stored.write_json(folder.scratch / ANSWER_FILE, answer)
+        write_json(folder.scratch / ANSWER_FILE, answer)
         figures = draw_figures(trials, best, rows, clock, folder.scratch)
         write_comparison_page(answer, best.runs[0].facts, figures, folder.scratch)
         for name in (RESULTS_FILE, REPORT_FILE, ANSWER_FILE):
             (folder.scratch / name).replace(folder.out / name)
-    return stored.read_json(folder.out / ANSWER_FILE)
+    return read_json(folder.out / ANSWER_FILE)
 
 
 def _survey(folders: dict[str, Path]) -> tuple[dict[str, str], tuple[str | None, float]]:
@@ -109,23 +115,23 @@ def _survey(folders: dict[str, Path]) -> tuple[dict[str, str], tuple[str | None,
     return fingerprints, clock
 
 
-def _tasks(grid: Grid) -> list[Task]:
+def _tasks(grid: Grid) -> list[CellTask]:
     """Seed by seed, so that an interrupted comparison can be finished with fewer."""
     return [
         task
         for seed in grid.seeds
         for setting in grid.settings
         for task in (
-            Task(RUN, setting.federated(seed), f"{setting.label}, seed {seed}"),
-            Task(BASELINES, setting.alone(seed), f"baselines, seed {seed}"),
+            CellTask(RUN, setting.federated(seed), f"{setting.label}, seed {seed}"),
+            CellTask(BASELINES, setting.alone(seed), f"baselines, seed {seed}"),
         )
     ]
 
 
-def _load_trials(grid: Grid, path_of: Callable[[str, Config], Path]) -> list[summary.Trials]:
+def _load_trials(grid: Grid, path_of: Callable[[str, Config], Path]) -> list[summary.SettingRuns]:
     load = cache(partial(Cell.load, arrays={}))
     return [
-        summary.Trials(
+        summary.SettingRuns(
             setting,
             grid.seeds,
             [load(path_of(RUN, setting.federated(seed))) for seed in grid.seeds],
@@ -136,9 +142,9 @@ def _load_trials(grid: Grid, path_of: Callable[[str, Config], Path]) -> list[sum
 
 
 def _train_missing(
-    tasks: dict[str, Task],
+    tasks: dict[str, CellTask],
     sites: dict[str, Path],
-    folder: Folder,
+    folder: ComparisonFolder,
     jobs: int | None,
     say: Callable[[str], None],
 ) -> None:
@@ -174,9 +180,9 @@ def _train_missing(
 
 def _train(
     name: str,
-    task: Task,
+    task: CellTask,
     sites: dict[str, Path],
-    folder: Folder,
+    folder: ComparisonFolder,
     cores: int,
     say: Callable[[str], None],
 ) -> str:

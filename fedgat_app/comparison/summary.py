@@ -9,18 +9,19 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.stats import ttest_rel
 
+from fedgat_app.arrays import Floats
 from fedgat_app.comparison import bootstrap
 from fedgat_app.comparison.bootstrap import Resampled, defined_mean, estimate
-from fedgat_app.comparison.cells import DETECTORS, FEDERATED, NETWORK, OWN, POOLED, Cell, Tested
+from fedgat_app.comparison.cell import DETECTORS, FEDERATED, NETWORK, OWN, POOLED, Cell, Tested
 from fedgat_app.comparison.grid import Setting
-from fedgat_app.data.metrics import FIGURES, Values, figures
+from fedgat_app.metrics import FIGURES, figures
 from fedgat_app.report.comparison_page import NAMES
 
 SLICES = 8  # of the test period
 
 
 @dataclass(frozen=True)
-class Trials:
+class SettingRuns:
     """One setting's runs and baselines, a pair for each seed."""
 
     setting: Setting
@@ -50,7 +51,7 @@ class Trials:
         return tested
 
 
-def result_rows(trials: list[Trials], budget: float) -> pd.DataFrame:
+def result_rows(trials: list[SettingRuns], budget: float) -> pd.DataFrame:
     @cache  # settings share their baselines
     def measure(tested: Tested) -> dict[str, Any]:
         measured = figures(tested.labels, tested.logits, tested.alerts, [])
@@ -69,13 +70,13 @@ def result_rows(trials: list[Trials], budget: float) -> pd.DataFrame:
     return pd.DataFrame(rows).astype(dict.fromkeys([*FIGURES, "validation_pr_auc"], float))
 
 
-def best_on_validation(trials: list[Trials], rows: pd.DataFrame) -> Trials:
+def best_on_validation(trials: list[SettingRuns], rows: pd.DataFrame) -> SettingRuns:
     """The setting that the report opens with. One that shares no model comes last."""
     merit = rows[rows.detector == FEDERATED].groupby("setting").validation_pr_auc.mean().fillna(0)
     return max(trials, key=lambda t: (t.setting.config.strategy != "local", merit[t.setting.label]))
 
 
-def gains(trial: Trials, rows: pd.DataFrame, budget: float) -> dict[str, Any]:
+def gains(trial: SettingRuns, rows: pd.DataFrame, budget: float) -> dict[str, Any]:
     """The federated detector less own trees, as means over seeds: by site, and over all sites."""
     tested = {key: each for key, each in trial.tested().items() if key[2] in (OWN, FEDERATED)}
     drawn = dict(zip(tested, bootstrap.resample(list(tested.values()), budget), strict=True))
@@ -111,7 +112,7 @@ def gains(trial: Trials, rows: pd.DataFrame, budget: float) -> dict[str, Any]:
     }
 
 
-def _notes(trial: Trials, site: str) -> dict[str, Any]:
+def _notes(trial: SettingRuns, site: str) -> dict[str, Any]:
     """From one seed: one that finds the labels noisy, else the first that has a note."""
     reports = [run.facts["sites"][site] for run in trial.runs]
     seed, report = max(
@@ -122,7 +123,7 @@ def _notes(trial: Trials, site: str) -> dict[str, Any]:
     return {"noisy_labels": report["noisy_labels"], "notes": [n + which for n in report["notes"]]}
 
 
-def series(trials: list[Trials]) -> dict[str, tuple[Trials, str]]:
+def series(trials: list[SettingRuns]) -> dict[str, tuple[SettingRuns, str]]:
     """Each distinct detector by name, with a setting whose rows hold it."""
     named = {}
     shared = len({trial.setting.alone(0) for trial in trials}) == 1
@@ -138,14 +139,14 @@ def series(trials: list[Trials]) -> dict[str, tuple[Trials, str]]:
     return named
 
 
-def rows_of(rows: pd.DataFrame, trial: Trials, detector: str) -> pd.DataFrame:
+def rows_of(rows: pd.DataFrame, trial: SettingRuns, detector: str) -> pd.DataFrame:
     return rows[(rows.setting == trial.setting.label) & (rows.detector == detector)]
 
 
-def over_seeds(trials: list[Trials], best: Trials, rows: pd.DataFrame) -> dict[str, Any]:
+def over_seeds(trials: list[SettingRuns], best: SettingRuns, rows: pd.DataFrame) -> dict[str, Any]:
     """Each series' mean over sites: its mean and deviation over seeds, and p against the best."""
 
-    def by_seed(trial: Trials, detector: str) -> pd.DataFrame:
+    def by_seed(trial: SettingRuns, detector: str) -> pd.DataFrame:
         return rows_of(rows, trial, detector).groupby("seed")[list(FIGURES)].mean()
 
     reference = by_seed(best, FEDERATED)
@@ -170,7 +171,7 @@ def paired_p(one: pd.Series, other: pd.Series) -> float | None:
     return float(ttest_rel(one, other, nan_policy="omit").pvalue)
 
 
-def f1_over_time(trials: list[Trials]) -> pd.DataFrame:
+def f1_over_time(trials: list[SettingRuns]) -> pd.DataFrame:
     """Each series' F1 over all sites and seeds, in slices of the test rows, by their last time."""
     times = np.concatenate(
         [t.time for trial in trials for t in trial.runs[0].tested[FEDERATED].values()]
@@ -179,7 +180,7 @@ def f1_over_time(trials: list[Trials]) -> pd.DataFrame:
         return pd.DataFrame()
     ends = np.unique(np.nanquantile(times, np.arange(1, SLICES + 1) / SLICES, method="lower"))
 
-    def f1(trial: Trials, detector: str) -> Values:
+    def f1(trial: SettingRuns, detector: str) -> Floats:
         each = [_outcomes(t, ends) for key, t in trial.tested().items() if key[2] == detector]
         hits, alerts, cases = np.sum(each, axis=0)
         return defined_mean(list(2 * hits / np.where(cases, alerts + cases, np.nan)))
@@ -187,7 +188,7 @@ def f1_over_time(trials: list[Trials]) -> pd.DataFrame:
     return pd.DataFrame({name: f1(*place) for name, place in series(trials).items()}, ends)
 
 
-def _outcomes(tested: Tested, ends: Values) -> list[list[NDArray[np.intp]]]:
+def _outcomes(tested: Tested, ends: Floats) -> list[list[NDArray[np.intp]]]:
     """Counts of hits, alerts and cases: [3, labels, slices]. Rows with no time are in none."""
     cases, alerts = tested.labels == 1, tested.alerts & ~np.isnan(tested.labels)
 

@@ -1,1 +1,1 @@
-"""Files to validated tables to graphs and features."""
+"""A site's ledger, its site.toml, and how its rows are split."""

@@ -11,7 +11,6 @@ from fedgat_app.data.policy import Policy
 
 SPLITS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST = range(3)
-NO_ONE = -1  # the empty end of a transfer, a blank category, a blank link
 
 
 @dataclass(frozen=True)

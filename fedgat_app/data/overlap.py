@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgat_app.data.ledger import NO_ONE, SPLITS, TEST, TRAIN, VALIDATION, Ledger
+from fedgat_app.arrays import NO_ONE, Flags
+from fedgat_app.data.ledger import SPLITS, TEST, TRAIN, VALIDATION, Ledger
 from fedgat_app.data.splits import Periods, drawn_split
 
-Flags = NDArray[np.bool_]
 # Of two sites that split in different ways, the one that ranks higher keeps their transfers.
 PRECEDENCE = {"column": 2, "shared": 1, "per-site": 1, "random": 0}
 SKETCH_BUCKETS = 1024

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.floating]
+from fedgat_app.arrays import Floats
+
 Counts = NDArray[np.int64]
 # Bin edges [columns, edges] → how many values of each column are at or below each.
 Counter = Callable[[Floats], Counts]

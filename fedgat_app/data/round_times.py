@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fedgat_app.data.quantiles import Floats
+from fedgat_app.arrays import Floats
 
 TICKS = (86400.0, 3600.0, 60.0, 1.0)  # a day, an hour, a minute, a second
 LEAST_TICKS = 20  # in a site's books, so that they can still be cut into three periods

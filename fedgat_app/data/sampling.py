@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgat_app.models.graph import Index, Matrix
+from fedgat_app.arrays import Index, Matrix
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from fedgat_app.data.casting import DATE_ORDERS
 from fedgat_app.data.policy import Policy
-from fedgat_app.data.section import Section, is_text, read_toml
+from fedgat_app.data.times import DATE_ORDERS
+from fedgat_app.data.toml_section import Section, is_text, read_toml
 from fedgat_app.errors import FedGATError
 
 SITE_FILE = "site.toml"

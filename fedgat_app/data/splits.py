@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgat_app.data.casting import format_time
-from fedgat_app.data.ledger import NO_ONE, TEST, TRAIN, VALIDATION, Ledger
-from fedgat_app.data.quantiles import Counter, Floats, Tally, narrow
+from fedgat_app.arrays import NO_ONE, Floats, spread
+from fedgat_app.data.ledger import TEST, TRAIN, VALIDATION, Ledger
+from fedgat_app.data.quantiles import Counter, Tally, narrow
 from fedgat_app.data.round_times import round_down, round_up
-from fedgat_app.data.text import spread
+from fedgat_app.data.times import format_time
 from fedgat_app.hashing import scramble, seed_of, uniform
 
 TEST_SHARE = 0.2

@@ -6,8 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedgat_app.data.files import check_shape, check_size
-from fedgat_app.data.text import as_float, as_text, tidy, unique_names
+from fedgat_app.data.read.files import check_shape, check_size
+from fedgat_app.data.read.text import as_float, as_text, tidy, unique_names
 from fedgat_app.errors import FedGATError
 
 # For fixed-point columns without fractions: a number to a query, and exact as an id.

@@ -19,13 +19,14 @@ import httpx
 import tomli_w
 from filelock import AcquireReturnProxy, FileLock, Timeout
 
-from fedgat_app.deployment import HOME_VARIABLE, NODE_CONFIG_KEY, SOCKET_VARIABLE, builds
-from fedgat_app.deployment.enrolment import FEDERATION_FILE, Federation, split_address
-from fedgat_app.deployment.homes import CA_FILE, Bank, Coordinator, Home
-from fedgat_app.engines.processes import Janitor, free_port, remove
-from fedgat_app.engines.simulation import SWITCHES
+from fedgat_app.deployment import HOME_VARIABLE, NODE_CONFIG_KEY, SOCKET_VARIABLE
+from fedgat_app.deployment.identity import builds
+from fedgat_app.deployment.identity.enrolment import FEDERATION_FILE, Federation, split_address
+from fedgat_app.deployment.identity.homes import CA_FILE, Bank, Coordinator, Home
+from fedgat_app.engines.flower.simulation import SWITCHES
 from fedgat_app.errors import FedGATError
-from fedgat_app.report.progress import Say
+from fedgat_app.progress import Say
+from fedgat_app.storage.janitor import Janitor, free_port, remove
 
 FLOWER_LOG, PROXY_LOG = "flower.log", "proxy.log"
 POLL_SECONDS, RETRY_SECONDS, GOODBYE_SECONDS = 0.25, 3, 10
@@ -51,7 +52,7 @@ def run_coordinator(home: Coordinator, say: Say) -> None:
 
     The SuperLink keeps nothing on disk: the federation file and the checkpoints are the state.
     """
-    from fedgat_app.deployment.control import Control, write_connection
+    from fedgat_app.deployment.coordinator.control import Control, write_connection
 
     with _only_service(home), Janitor() as janitor:
         private, address = janitor.folder("/tmp"), f"127.0.0.1:{free_port()}"
@@ -168,7 +169,7 @@ def _run_supernode(home: Bank, say: Say) -> None:
         say(f"Connecting to {federation.address}.")
         node = _starter(janitor, home, {})(
             [
-                *[sys.executable, "-P", "-m", "fedgat_app.deployment.supernode"],
+                *[sys.executable, "-P", "-m", "fedgat_app.deployment.bank.supernode"],
                 *[f"--superlink={federation.address}", f"--root-certificates={private / CA_FILE}"],
                 f"--auth-supernode-private-key={home.key('node')}",
                 *["--host=127.0.0.1", f"--port={free_port()}"],

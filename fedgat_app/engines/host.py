@@ -8,14 +8,14 @@ from pathlib import Path
 
 from fedgat_app.engines.cores import divide_cores
 from fedgat_app.errors import FedGATError, SiteFailed
-from fedgat_app.federation.folder import SCRATCH
 from fedgat_app.memory import reuse_freed_memory
 from fedgat_app.models.machine import use_threads
-from fedgat_app.site.site import ERROR_FILE, Site, State
-from fedgat_app.site.store import ROOM, Store
-from fedgat_app.site.workspace import Workspace
+from fedgat_app.site.context import Workspace
+from fedgat_app.site.handler import ERROR_FILE, Site, SiteState
+from fedgat_app.storage.run_folder import SCRATCH
+from fedgat_app.storage.store import ROOM, Store
 
-Answered = dict[str, tuple[bytes, State]]  # each site's reply, and its new state
+Answered = dict[str, tuple[bytes, SiteState]]  # each site's reply, and its new state
 OPEN_FILES = 8192  # each entry that a site has on disk holds one, and the usual limit is 1,024
 
 
@@ -45,8 +45,8 @@ class Host:
             work = Workspace(folder, run / "sites" / name, out or run, store, self._threads)
             self.sites[name] = Site(work, (out or run) / "sites" / name)
 
-    def handle(self, requests: dict[str, bytes], states: dict[str, State]) -> Answered:
-        def one(name: str) -> tuple[bytes, State]:
+    def handle(self, requests: dict[str, bytes], states: dict[str, SiteState]) -> Answered:
+        def one(name: str) -> tuple[bytes, SiteState]:
             use_threads(self._threads)
             return self.sites[name].handle(requests[name], states.get(name, {}))
 

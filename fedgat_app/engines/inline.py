@@ -11,7 +11,7 @@ from fedgat_app.engines.direct import DirectGrid, stand_in_for_flower
 from fedgat_app.engines.host import Host, causes_shown
 from fedgat_app.federation.roster import Roster
 from fedgat_app.protocol import carrier
-from fedgat_app.site.site import State
+from fedgat_app.site.handler import SiteState
 
 NODE = SUPERLINK_NODE_ID + 1
 
@@ -29,7 +29,7 @@ class InlineGrid(DirectGrid):
     def __init__(self, host: Host) -> None:
         super().__init__()
         self.host = host
-        self.states: dict[str, State] = {}
+        self.states: dict[str, SiteState] = {}
         stand_in_for_flower()
 
     def get_node_ids(self) -> Iterable[int]:

@@ -6,37 +6,38 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedgat_app.config import Config
-from fedgat_app.data.casting import parse_time
 from fedgat_app.data.overlap import EarlierSplit
 from fedgat_app.data.splits import Periods
+from fedgat_app.data.times import parse_time
+from fedgat_app.detector import model_files
 from fedgat_app.errors import FedGATError
 from fedgat_app.models.network import Network
-from fedgat_app.protocol import stored
-from fedgat_app.protocol.messages import Description
+from fedgat_app.protocol.requests import Description
+from fedgat_app.storage.documents import METRICS_FILE, checksum_of, read_json, reading
 
 
 class EarlierRun:
     def __init__(self, folder: Path) -> None:
-        if not (folder / stored.MODEL_FILE).exists():
+        if not (folder / model_files.MODEL_FILE).exists():
             raise FedGATError(f"from: {folder} is not a finished run with a shared model.")
-        self.folder, document = folder, stored.read_model(folder)
+        self.folder, document = folder, model_files.read_model(folder)
         self.config = Config.from_settings(document["config"])
-        self.encoding = stored.encoding_from(document["encoding"])
+        self.encoding = model_files.encoding_from(document["encoding"])
         self.labelled, self.labels = document["labelled"], document["labels"]
         self.derive: bool = document["derive"]
         self._splits = document.get("splits")
-        files = (stored.MODEL_FILE, stored.WEIGHTS_FILE)
-        self.checksum = " ".join(stored.checksum_of(folder / name) for name in files)
+        files = (model_files.MODEL_FILE, model_files.WEIGHTS_FILE)
+        self.checksum = " ".join(checksum_of(folder / name) for name in files)
 
     def splits(self, sites: dict[str, Description]) -> list[EarlierSplit]:
         """How each site divided its rows in that run, and in those that it started from."""
         if self._splits is not None:
-            return [stored.split_from(split) for split in self._splits]
+            return [model_files.split_from(split) for split in self._splits]
         # Format 1 gave the cuts only as text, in its metrics, and none where they were all equal.
         timed = next((site for site in sites.values() if site.clock), None)
         splits = []
-        with stored.reading(path := self.folder / stored.METRICS_FILE):
-            for name, site in stored.read_json(path)["sites"].items():
+        with reading(path := self.folder / METRICS_FILE):
+            for name, site in read_json(path)["sites"].items():
                 split, ends = site["split"], [sys.float_info.max] * 3
                 if timed and "train_until" in split:
                     texts = (split[f"{period}_until"] for period in ("train", "validate", "test"))
@@ -65,4 +66,4 @@ class EarlierRun:
     def load_into(self, network: Network, labelled: str) -> None:
         if labelled != self.labelled:
             raise FedGATError(f"from: that run has labels on {self.labelled}, these on {labelled}.")
-        stored.load_weights(self.folder, network)
+        model_files.load_weights(self.folder, network)

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgat_app.config import Config
-from fedgat_app.data.casting import parse_time
 from fedgat_app.data.ledger import TEST
 from fedgat_app.data.overlap import EarlierSplit, split_differently_in, unmatched_in
 from fedgat_app.data.splits import Periods, find_cuts
+from fedgat_app.data.times import parse_time
 from fedgat_app.errors import FedGATError
 from fedgat_app.federation.roster import Roster
-from fedgat_app.protocol.messages import CountTimes, Description, MatchSplits, TryCuts
+from fedgat_app.protocol.requests import CountTimes, Description, MatchSplits, TryCuts
 from fedgat_app.protocol.sums import COUNTS
 
 Described = dict[str, Description]

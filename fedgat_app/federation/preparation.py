@@ -3,17 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
-from fedgat_app.data.encoding import Coding, Encoding, fit_numbers, frequent_buckets
 from fedgat_app.errors import FedGATError
+from fedgat_app.features.encoding import Coding, Encoding, fit_numbers, frequent_buckets
 from fedgat_app.federation.roster import Roster
-from fedgat_app.protocol import messages as m
+from fedgat_app.protocol import requests as m
 from fedgat_app.protocol.sums import COUNTS
-from fedgat_app.report.progress import mismatch_note
 
 
 def agree_and_sketch(
     roster: Roster,
-    frames: dict[str, m.Frame],
+    frames: dict[str, m.RunPlan],
     periods: list[int],
     say: Callable[[str], None],
     since: float | None = None,
@@ -39,7 +38,7 @@ def fit_encoding(
 ) -> tuple[Encoding, dict[str, float]]:
     """The federation's encoding, and each site's number of labelled training rows."""
     listed = roster.ask(m.ListColumns(degrees=earlier is None))
-    columns: dict[str, m.Columns] = listed.clear
+    columns: dict[str, m.ColumnNames] = listed.clear
     as_number = {tuple(c): site for site, has in columns.items() for c in has.numbers}
     as_category = {tuple(c): site for site, has in columns.items() for c in has.categories}
     for table in ("nodes", "edges") if earlier else ():
@@ -77,3 +76,15 @@ def fit_encoding(
     mean_log_degree = float(log_degree / sides) if sides else 1.0
     encoding = Encoding(coding("nodes"), coding("edges"), coding("context"), mean_log_degree)
     return encoding, examples
+
+
+def mismatch_note(counts: dict[str, dict[str, int]]) -> str | None:
+    """What a site's partners lack, from its counts for each. It follows a word such as "its"."""
+    transfers = sum(partner["unmatched_transfers"] for partner in counts.values())
+    accounts = sum(partner["unknown_accounts"] for partner in counts.values())
+    if not (transfers or accounts):
+        return None
+    return (
+        f"partners' books lack {transfers:,} of its transfers with them and {accounts:,} of the "
+        "accounts. Those accounts count as outside the federation."
+    )

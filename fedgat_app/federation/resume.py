@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from fedgat_app.config import Config
-from fedgat_app.data.encoding import Encoding
 from fedgat_app.data.splits import Periods
+from fedgat_app.detector.model_files import encoding_from
 from fedgat_app.errors import FedGATError
+from fedgat_app.features.encoding import Encoding
 from fedgat_app.federation.earlier import EarlierRun
-from fedgat_app.federation.framing import mutual
 from fedgat_app.federation.periods import Described, cuts_per_site
-from fedgat_app.federation.strategy import Progress
-from fedgat_app.protocol.checkpoints import Checkpoints
-from fedgat_app.protocol.messages import Frame, Weights
-from fedgat_app.protocol.stored import encoding_from
+from fedgat_app.federation.planning import mutual
+from fedgat_app.federation.strategy import TrainingState
+from fedgat_app.protocol.requests import RunPlan, Weights
+from fedgat_app.storage.checkpoints import Checkpoints
 
 FREE_ON_RESUME = {"resume", "rounds", "patience", "quorum", "timeout", "threads", "device"}
 FROM, VECTORS = "the setting from", "which sites allow `vectors`"
@@ -55,17 +55,17 @@ class Resumable:
 
     def begin(
         self,
-        frames: dict[str, Frame],
+        frames: dict[str, RunPlan],
         encoding: Encoding,
         weights: Weights,
         say: Callable[[str], None],
-    ) -> Progress | None:
+    ) -> TrainingState | None:
         """Take what the run has prepared. Returns the progress to go on from, if there is any."""
         periods = {name: asdict(frame.periods) for name, frame in frames.items()}
         self._prepared = {"facts": self.facts, "periods": periods, "encoding": asdict(encoding)}
         if self._saved is None:
             return None
-        progress = Progress(**self._saved["progress"])
+        progress = TrainingState(**self._saved["progress"])
         is_format_1 = self.periods is None
         if is_format_1 and (progress.weights.shape != weights.shape or self._was_faulty(frames)):
             say("The saved rounds used columns or cuts that were faulty, so training starts again.")
@@ -73,10 +73,10 @@ class Resumable:
         say(f"Resuming after round {progress.trained}.")
         return progress
 
-    def save(self, progress: Progress) -> None:
+    def save(self, progress: TrainingState) -> None:
         self.checkpoints.save(progress.trained, self._prepared | {"progress": vars(progress)})
 
-    def _was_faulty(self, frames: dict[str, Frame]) -> bool:
+    def _was_faulty(self, frames: dict[str, RunPlan]) -> bool:
         """Whether format 1 gave these sites other columns, cuts or partners than they now get."""
         per_site = cuts_per_site(self.config, self.sites)
         willing = mutual(

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from fedgat_app.errors import FedGATError, SiteFailed
 from fedgat_app.protocol import carrier, masking, sums
-from fedgat_app.protocol import messages as m
+from fedgat_app.protocol import requests as m
 from fedgat_app.protocol.wire import pack, unpack
 
 ROLL_CALL_SECONDS = 300

@@ -3,20 +3,20 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from fedgat_app.data.casting import parse_time
-from fedgat_app.data.encoding import Encoding
 from fedgat_app.data.ledger import TEST
-from fedgat_app.data.walks import accounts_to_sketch, blocks_for
+from fedgat_app.data.times import parse_time
 from fedgat_app.errors import FedGATError
-from fedgat_app.federation.framing import closed_groups, kept_apart, mutual
+from fedgat_app.features.encoding import Encoding
+from fedgat_app.features.walks import accounts_to_sketch, blocks_for
+from fedgat_app.federation.planning import closed_groups, kept_apart, mutual
 from fedgat_app.federation.preparation import agree_and_sketch
 from fedgat_app.federation.roster import Roster
-from fedgat_app.protocol.messages import Encode, Frame, Resume, Score, Standing
+from fedgat_app.protocol.requests import Encode, Resume, RunPlan, Score, Standing
 
 
 def run_scoring(
     roster: Roster,
-    models: dict[str, tuple[Frame, Encoding]],
+    models: dict[str, tuple[RunPlan, Encoding]],
     *,
     since: str | None,
     top: int | None,

@@ -14,12 +14,12 @@ from flwr.serverapp.strategy import Result, Strategy
 
 from fedgat_app.config import Config
 from fedgat_app.errors import FedGATError
-from fedgat_app.federation.best_round import comparable_merits
 from fedgat_app.federation.roster import Answers, Roster, SitesLost
 from fedgat_app.federation.similarity import Floats, adaptive_weights
-from fedgat_app.protocol.messages import Description, Finish, Round, Weights
-from fedgat_app.protocol.progress import Figures
-from fedgat_app.protocol.stored import digest_of
+from fedgat_app.federation.stopping import comparable_merits
+from fedgat_app.protocol.requests import Description, Finish, Round, Weights
+from fedgat_app.protocol.round_figures import Figures
+from fedgat_app.storage.documents import digest_of
 
 Value = TypeVar("Value")
 
@@ -33,7 +33,7 @@ def as_weights(record: ArrayRecord) -> Weights:
 
 
 @dataclass
-class Progress:
+class TrainingState:
     """All that the coordinator needs to go on after a crash."""
 
     weights: Weights  # after `trained` rounds
@@ -71,7 +71,7 @@ class FedGAT(Strategy):
         *,
         say: Callable[[str], None],
         on_round: Callable[[dict[str, Any]], None],
-        save: Callable[[Progress], None],
+        save: Callable[[TrainingState], None],
     ) -> None:
         self.config, self.roster, self.sites, self.examples = config, roster, sites, examples
         self.say, self.on_round, self.save = say, on_round, save
@@ -103,10 +103,14 @@ class FedGAT(Strategy):
         return dict(zip(names, (weights / weights.sum()).tolist(), strict=True))
 
     def start(  # type: ignore[override]
-        self, grid: Grid, initial_arrays: ArrayRecord, num_rounds: int, resumed: Progress | None
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord,
+        num_rounds: int,
+        resumed: TrainingState | None,
     ) -> Result:
         initial = as_weights(initial_arrays)
-        self.progress = progress = resumed or Progress(initial, initial)
+        self.progress = progress = resumed or TrainingState(initial, initial)
 
         def train() -> tuple[ArrayRecord, MetricRecord]:
             if progress.group != self.roster.sites:

@@ -11,7 +11,7 @@ from fedgat_app.federation.similarity import Floats
 from fedgat_app.federation.strategy import FedGAT
 from fedgat_app.models.optimiser import Adam
 from fedgat_app.plugins import load_class
-from fedgat_app.protocol.messages import Step, Weights
+from fedgat_app.protocol.requests import Step, Weights
 
 
 class FedAvg(FedGAT):

@@ -13,8 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fedgat_app.arrays import Index, stable_order, starts_of
 from fedgat_app.models.batch import Hop, Placement
-from fedgat_app.models.graph import Index, stable_order, starts_of
 from fedgat_app.models.linear import Linear, linear
 
 SLOPE = 0.2

@@ -9,8 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fedgat_app.arrays import Index, Matrix, runs
 from fedgat_app.hashing import scramble
-from fedgat_app.models.graph import Graph, Index, Matrix, runs
+from fedgat_app.models.graph import Graph
 
 ROWS_IN_STEPS_OF = 32  # so that the widest product meets shapes whose kernels are compiled already
 

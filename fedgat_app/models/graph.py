@@ -5,29 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Index = NDArray[np.int64]
-Matrix = NDArray[np.float32]
+from fedgat_app.arrays import Index, Matrix, runs, starts_of
 
 # The columns of `Graph.event_x`. The first is the decayed amount of Eq. 10.
 EVENT_COLUMNS = ("weight", "direction", "port", "gap")
-
-
-def starts_of(lengths: Index) -> Index:
-    """Where each run begins, and the last one ends, when runs of these lengths lie end to end."""
-    starts = np.zeros(len(lengths) + 1, np.int64)
-    lengths.cumsum(out=starts[1:])
-    return starts
-
-
-def stable_order(groups: Index) -> Index:
-    """A stable argsort of values below 2³¹, five times faster than numpy's own."""
-    return np.sort((groups << 32) | np.arange(len(groups))) & 0xFFFFFFFF
-
-
-def runs(lengths: Index) -> tuple[Index, Index]:
-    """For runs laid end to end: each element's run, and its place within that run."""
-    run = np.arange(len(lengths)).repeat(lengths)
-    return run, np.arange(len(run)) - starts_of(lengths)[run]
 
 
 @dataclass(frozen=True)

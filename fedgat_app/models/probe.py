@@ -5,9 +5,10 @@ import copy
 import numpy as np
 import torch
 
+from fedgat_app.arrays import Matrix
 from fedgat_app.errors import Refusal
 from fedgat_app.models.batch import Placement, receptive_field
-from fedgat_app.models.graph import EVENT_COLUMNS, Graph, Lists, Matrix
+from fedgat_app.models.graph import EVENT_COLUMNS, Graph, Lists
 from fedgat_app.models.network import Network
 from fedgat_app.models.shape import Layout
 

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fedgat_app.errors import Refusal
-from fedgat_app.protocol.messages import Greeting
+from fedgat_app.protocol.requests import Greeting
 from fedgat_app.protocol.wire import pack
 
 KEY_BYTES, NONCE_BYTES, LENGTH_BYTES = 32, 12, 8

@@ -6,10 +6,10 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from fedgat_app.data.encoding import Coding
-from fedgat_app.protocol import messages
+from fedgat_app.features.encoding import Coding
+from fedgat_app.protocol import requests
 
-TYPES: dict[str, Any] = {n: t for n, t in vars(messages).items() if is_dataclass(t)}
+TYPES: dict[str, Any] = {n: t for n, t in vars(requests).items() if is_dataclass(t)}
 TYPES["Coding"] = Coding
 TAG = "\0type"  # no column or site can have this name
 NUMBERS = "biuf"  # NumPy's kinds of dtype

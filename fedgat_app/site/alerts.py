@@ -10,11 +10,10 @@ import pyarrow.csv
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from fedgat_app.data.ledger import NO_ONE, Ledger
-from fedgat_app.data.metrics import Values
-from fedgat_app.models.graph import Index
-from fedgat_app.site.reasons import REASONS, Explanation
-from fedgat_app.site.workspace import Workspace
+from fedgat_app.arrays import NO_ONE, Floats, Index
+from fedgat_app.data.ledger import Ledger
+from fedgat_app.explain.reasons import REASONS, Explanation
+from fedgat_app.site.context import Workspace
 
 FORMULA = r"^('*[=+\-@\t\r])"  # a leading apostrophe makes a spreadsheet show such a cell as text
 NUMBER = r"^[+-]?[0-9.]+$"  # no formula, so the id -5 stays as it is in the books
@@ -24,7 +23,7 @@ NUMBERS = ("score", "alert", "amount")
 def write_alerts(
     work: Workspace,
     rows: Index,
-    logits: Values,
+    logits: Floats,
     is_alert: NDArray[np.bool_],
     explanations: list[Explanation],
 ) -> None:
@@ -81,7 +80,7 @@ def _transfer_columns(ledger: Ledger, rows: Index) -> dict[str, pa.Array]:
     return columns
 
 
-def _times(times: Values, clock: str | None) -> pa.Array:
+def _times(times: Floats, clock: str | None) -> pa.Array:
     if clock == "date":
         return pa.array(np.floor(times), from_pandas=True).cast(pa.int64()).cast(pa.timestamp("s"))
     # Whole numbers as the books have them, with no exponent and no error from their unit.

@@ -10,17 +10,17 @@ import xgboost
 from numpy.typing import NDArray
 
 from fedgat_app import __version__
+from fedgat_app.arrays import Floats, Matrix
 from fedgat_app.data.ledger import SPLITS, TEST, VALIDATION
-from fedgat_app.data.metrics import Values, beats_chance, figures, mean_pr_auc
-from fedgat_app.models.graph import Matrix
-from fedgat_app.protocol import stored
-from fedgat_app.report.progress import mismatch_note
+from fedgat_app.detector.detector import Detector, Opinions
+from fedgat_app.detector.head import Judged
+from fedgat_app.federation.preparation import mismatch_note
+from fedgat_app.metrics import beats_chance, figures, mean_pr_auc
 from fedgat_app.report.run_page import write_run_page
+from fedgat_app.site.context import Workspace
 from fedgat_app.site.curves import calibration, pr_curve
-from fedgat_app.site.detector import Detector, Opinions
-from fedgat_app.site.head import Judged
 from fedgat_app.site.notes import looks_like_noise, notes_on
-from fedgat_app.site.workspace import Workspace
+from fedgat_app.storage.documents import METRICS_FILE, write_json
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Scores:
     """What the detector made of `work.labelled(split)`. Each is [rows, labels]."""
 
     network: Matrix
-    logits: Values
+    logits: Floats
     alerts: NDArray[np.bool_]
 
 
@@ -71,7 +71,7 @@ def assessment_of(work: Workspace) -> Assessment:
     return work.store.get("assessment")
 
 
-def _verdicts(labels: Values, scores: Scores, training: dict[int, Judged]) -> dict[str, Any]:
+def _verdicts(labels: Floats, scores: Scores, training: dict[int, Judged]) -> dict[str, Any]:
     """Whether the labels look like noise, and whether the network has them the wrong way round."""
     ranked = [*zip(labels.T, scores.network.T, strict=True)]
     ranked += [(rows.labels, rows.network) for rows in training.values()]
@@ -114,5 +114,5 @@ def _write_own_results(work: Workspace, report: dict[str, Any]) -> None:
         "sites": {ledger.name: own | report},
     }
     work.home.mkdir(parents=True, exist_ok=True)
-    stored.write_json(work.home / stored.METRICS_FILE, metrics)
+    write_json(work.home / METRICS_FILE, metrics)
     write_run_page(metrics, work.home)

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from fedgat_app.data.metrics import Values, ranked_counts
+from fedgat_app.arrays import Floats
+from fedgat_app.metrics import ranked_counts
 
 STEPS = 20  # of recall
 LEAST_CASES = 10  # for a PR curve
@@ -14,7 +15,7 @@ LEAST_ROWS = 20  # in a calibration bin
 BIN_ENDS = np.array([0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9, 1.0])
 
 
-def pr_curve(labels: Values, logits: Values) -> dict[str, Any] | None:
+def pr_curve(labels: Floats, logits: Floats) -> dict[str, Any] | None:
     """The precision on first reaching each fixed recall, as a mean over the labels."""
     steps, precisions, rates = np.arange(1, STEPS + 1), [], []
     for y, scores in zip(labels.T, logits.T, strict=True):
@@ -32,7 +33,7 @@ def pr_curve(labels: Values, logits: Values) -> dict[str, Any] | None:
     }
 
 
-def calibration(labels: Values, logits: Values) -> list[dict[str, Any]]:
+def calibration(labels: Floats, logits: Floats) -> list[dict[str, Any]]:
     """Each bin's mean score and rate of cases. A bin that is too small joins its neighbour."""
     known = ~np.isnan(labels)
     scores = expit(logits[known].astype(np.float64))

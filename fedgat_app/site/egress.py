@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fedgat_app.errors import FedGATError
-from fedgat_app.protocol.messages import Reply
+from fedgat_app.protocol.requests import Reply
 
 EGRESS_FILE = "egress.jsonl"
 COORDINATOR = "coordinator"

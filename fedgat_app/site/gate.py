@@ -6,7 +6,7 @@ from typing import Any
 from fedgat_app.data.policy import Policy
 from fedgat_app.errors import Refusal
 from fedgat_app.protocol import masking, sums
-from fedgat_app.protocol.messages import Greet, Greeting, Join, Reply, Request, Reveal
+from fedgat_app.protocol.requests import Greet, Greeting, Join, Reply, Request, Reveal
 from fedgat_app.protocol.sealing import Session, new_private_key, padded, public_key, unpadded
 from fedgat_app.protocol.wire import pack
 from fedgat_app.site.job import Mail, Outcome

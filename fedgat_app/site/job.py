@@ -14,7 +14,9 @@ from numpy.typing import NDArray
 Result = TypeVar("Result")
 Mail = dict[str, Any]
 Exchanging = Generator[Mail, Mail, Result]
-Kept = dict[str, Any]  # plain values and arrays that outlast a job, such as the optimiser's
+TrainingMemory = dict[
+    str, Any
+]  # plain values and arrays that outlast a job, such as the optimiser's
 
 
 @dataclass(frozen=True)

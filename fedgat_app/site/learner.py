@@ -7,20 +7,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fedgat_app.arrays import Floats, Index, Matrix
 from fedgat_app.data.ledger import TRAIN
-from fedgat_app.data.metrics import Values
+from fedgat_app.detector.network_scorer import logits_of
 from fedgat_app.hashing import seed_of
 from fedgat_app.models.batch import Batch, Placement, receptive_field
 from fedgat_app.models.build import build_network, flatten
 from fedgat_app.models.dropout import Dropout
-from fedgat_app.models.graph import Graph, Index, Matrix
+from fedgat_app.models.graph import Graph
 from fedgat_app.models.machine import pick_device, training_placement
 from fedgat_app.models.step import GradientStep
-from fedgat_app.protocol.messages import Weights
-from fedgat_app.site.embedded import logits_of
+from fedgat_app.protocol.requests import Weights
+from fedgat_app.site.context import Workspace
+from fedgat_app.site.exchange.lockstep import Lockstep, RemoteEmbeddings
 from fedgat_app.site.job import Exchanging
-from fedgat_app.site.lockstep import Lockstep, Stale
-from fedgat_app.site.workspace import Workspace
 
 KEEP_BATCHES_UP_TO = 2**15  # rows: preparing them again each round would cost a third more
 NO_ROWS = np.empty(0, np.int64)
@@ -48,7 +48,7 @@ class Learner:
         assert self.weights.grad is not None
         return self.weights.grad
 
-    def refresh(self, period: int) -> Exchanging[Stale | None]:
+    def refresh(self, period: int) -> Exchanging[RemoteEmbeddings | None]:
         """The partners' current embeddings, if the run exchanges them."""
         if not self.exchanges:
             return None
@@ -58,9 +58,11 @@ class Learner:
         )
         lockstep = Lockstep(self.network, batch, border)
         yield from lockstep.forward(Dropout(), train=False)
-        return Stale(border, lockstep.given, len(self.work.graph(period).x))
+        return RemoteEmbeddings(border, lockstep.given, len(self.work.graph(period).x))
 
-    def logits(self, period: int, rows: Index, stale: Stale | None, keep: str = "") -> Matrix:
+    def logits(
+        self, period: int, rows: Index, stale: RemoteEmbeddings | None, keep: str = ""
+    ) -> Matrix:
         """[rows, labels]. `keep` names rows that will be scored again."""
         work, graph = self.work, self.work.graph(period)
 
@@ -79,7 +81,7 @@ class Learner:
         )
 
     def compute_gradient(
-        self, rows: Index, weights: Values, seed: int, stale: Stale | None
+        self, rows: Index, weights: Floats, seed: int, stale: RemoteEmbeddings | None
     ) -> Exchanging[None]:
         """Leave in `self.gradient` that of the loss over these rows, with each label's weight."""
         config = self.config

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from fedgat_app.data.metrics import Values, beats_chance
+from fedgat_app.arrays import Floats
+from fedgat_app.metrics import beats_chance
 
 SMALL_SHARE, SMALL_GAIN = 0.25, 0.02  # of the blend, and in PR-AUC
 
 
-def looks_like_noise(labels: Values, scores: Values) -> bool | None:
+def looks_like_noise(labels: Floats, scores: Floats) -> bool | None:
     """Whether no label is ranked better than by chance. None with too few cases to tell."""
     verdicts = [beats_chance(y, column) for y, column in zip(labels.T, scores.T, strict=True)]
     if any(verdicts):

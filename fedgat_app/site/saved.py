@@ -4,29 +4,28 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from fedgat_app.data.splits import Periods
+from fedgat_app.detector import model_files
+from fedgat_app.detector.codes import Codes, head_categories
+from fedgat_app.detector.detector import Detector
+from fedgat_app.detector.head import Head
+from fedgat_app.detector.model_files import HEAD_FILE
+from fedgat_app.detector.trees import trees_from_json, trees_to_json
 from fedgat_app.errors import FedGATError
-from fedgat_app.protocol import stored
-from fedgat_app.protocol.stored import HEAD_FILE
-from fedgat_app.site.detector import Detector
-from fedgat_app.site.head import Head
-from fedgat_app.site.head_columns import Codes, head_categories
+from fedgat_app.site.context import Workspace
 from fedgat_app.site.learner import Learner
-from fedgat_app.site.trees import trees_from_json, trees_to_json
-from fedgat_app.site.workspace import Workspace
+from fedgat_app.storage.documents import read_json, reading, write_json
 
 
 def save_detector(work: Workspace, detector: Detector, run: str) -> None:
     """`run` is the run's digest."""
     work.home.mkdir(parents=True, exist_ok=True)
-    stored.save_weights(work.home, detector.learner.network)
+    model_files.save_weights(work.home, detector.learner.network)
     heads = [
         {part.name: getattr(head, part.name) for part in fields(head)}
         | {"trees": None if head.trees is None else trees_to_json(head.trees)}
         for head in detector.heads
     ]
-    stored.write_json(
-        work.home / HEAD_FILE, {"heads": heads, "codes": detector.codes.kept}, indent=None
-    )
+    write_json(work.home / HEAD_FILE, {"heads": heads, "codes": detector.codes.kept}, indent=None)
     model = {
         "run": run,
         "site": work.ledger.name,
@@ -34,13 +33,13 @@ def save_detector(work: Workspace, detector: Detector, run: str) -> None:
         "encoding": asdict(work.encoding),
         "books": _books(work),
     }
-    stored.write_model(work.home, model, [stored.WEIGHTS_FILE, HEAD_FILE])
+    model_files.write_model(work.home, model, [model_files.WEIGHTS_FILE, HEAD_FILE])
 
 
 def check_books(work: Workspace) -> None:
     now = _books(work)
-    with stored.reading(path := work.home / stored.MODEL_FILE):
-        trained = stored.read_json(path)["books"]
+    with reading(path := work.home / model_files.MODEL_FILE):
+        trained = read_json(path)["books"]
         lost = {what: sorted(set(trained[what]) - set(now[what])) for what in now}
     for what, names in lost.items():
         if names:
@@ -52,20 +51,20 @@ def check_books(work: Workspace) -> None:
 
 def trained_periods(work: Workspace) -> Periods:
     """Those of the books that the model was trained and measured on."""
-    return Periods(**stored.read_json(work.home / stored.MODEL_FILE)["frame"]["periods"])
+    return Periods(**read_json(work.home / model_files.MODEL_FILE)["frame"]["periods"])
 
 
 def load_detector(work: Workspace) -> Detector:
     learner = work.store.cached("learner", lambda: Learner(work))
-    stored.load_weights(work.home, learner.network)
-    with stored.reading(path := work.home / HEAD_FILE):
-        document, shared = stored.read_json(path), Codes.shared(work)
+    model_files.load_weights(work.home, learner.network)
+    with reading(path := work.home / HEAD_FILE):
+        document, shared = read_json(path), Codes.shared(work)
         heads = [_head_from(head, work) for head in document["heads"]]
         # Format 1's trees read the federation's codes.
         codes = Codes(shared.places, document.get("codes", shared.kept))
         widths = {head.trees.num_features() for head in heads if head.trees is not None}
         if len(heads) != len(work.frame.labels) or widths - {len(head_categories(work))}:
-            raise ValueError(f"it does not belong with this {stored.MODEL_FILE}")
+            raise ValueError(f"it does not belong with this {model_files.MODEL_FILE}")
     return Detector(learner, heads, codes)
 
 

@@ -5,7 +5,7 @@ Exact figures count cases, and figures on a handful of them describe single cust
 
 from typing import Any
 
-from fedgat_app.data.metrics import FIGURES
+from fedgat_app.metrics import FIGURES
 from fedgat_app.site.curves import LEAST_CASES
 from fedgat_app.site.notes import notes_on
 

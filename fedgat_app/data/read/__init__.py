@@ -1,0 +1,1 @@
+"""A site's files as typed tables, and then as a `Ledger`."""

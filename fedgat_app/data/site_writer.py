@@ -1,0 +1,26 @@
+"""Writing site folders, for the generator and the partitioner."""
+
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import tomli_w
+
+from fedgat_app.data.read.query import connect
+from fedgat_app.data.spec import SITE_FILE
+
+
+def site_names(prefix: str, count: int) -> list[str]:
+    """Names whose alphabetical order is their numerical order."""
+    width = max(2, len(str(count)))
+    return [f"{prefix}-{number:0{width}}" for number in range(1, count + 1)]
+
+
+def write_site(parent: Path, description: dict[str, Any], tables: dict[str, pa.Table]) -> None:
+    """Write a site.toml, and each table ("nodes", "edges") to the file that it names there."""
+    folder = parent / description["name"]
+    folder.mkdir()
+    (folder / SITE_FILE).write_text(tomli_w.dumps(description), encoding="utf-8")
+    with connect(threads=pa.cpu_count()) as database:
+        for kind, table in tables.items():
+            database.from_arrow(table).write_csv(str(folder / description[kind]["file"]))

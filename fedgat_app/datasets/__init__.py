@@ -1,0 +1,1 @@
+"""`fedgat partition`: a public data set, cut into site folders."""

@@ -1,0 +1,58 @@
+"""A partition spec: a `site.toml` for a whole data set, plus `[partition]`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedgat_app.data.spec import SiteSpec, parse_spec
+from fedgat_app.data.toml_section import Section, read_toml, suggestion
+from fedgat_app.errors import FedGATError
+
+METHODS = ("time", "random", "louvain", "metis")
+KEYS = ("by", "sites", "seed")
+MAX_SITES = 1_000
+MAX_SEED = 2**31 - 1  # METIS takes a C int
+
+
+@dataclass(frozen=True)
+class PartitionSpec:
+    site: SiteSpec
+    by: str  # one of METHODS, or a column
+    sites: int | None  # None: one for each value of a column
+    seed: int
+
+
+def packaged_specs() -> dict[str, Path]:
+    """The specs that ship with FedGAT: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    folder = package / "partitions"
+    if not folder.is_dir():
+        folder = package.parent / "partitions"
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def load_partition_spec(spec: str, overrides: dict[str, Any]) -> PartitionSpec:
+    """Read a spec, given its path or packaged name. Overrides other than None replace its keys."""
+    path = _find(spec)
+    document = read_toml(path)
+    how = Section(document, f"{path}:", None).section("partition", KEYS)
+    how.values |= {key: value for key, value in overrides.items() if value is not None}
+    document.pop("partition", None)
+    by = how.values.get("by")
+    if not isinstance(by, str) or not by.strip():
+        raise how.error(f"needs `by`: a column, or one of {', '.join(METHODS)}.")
+    by = by.strip().lower() if by.strip().lower() in METHODS else by
+    sites = how.whole("sites", 1, MAX_SITES) or (5 if by in METHODS else None)
+    seed = how.whole("seed", 0, MAX_SEED) or 0
+    return PartitionSpec(parse_spec({"name": "data-set"} | document, str(path)), by, sites, seed)
+
+
+def _find(spec: str) -> Path:
+    if Path(spec).is_file():
+        return Path(spec)
+    packaged = packaged_specs()
+    if spec not in packaged:
+        raise FedGATError(
+            f"{spec!r} is neither a file nor a packaged spec. {suggestion(spec, packaged)}"
+        )
+    return packaged[spec]

@@ -1,0 +1,1 @@
+"""Who is who: keys, certificates, homes, and the build that a bank approves."""

@@ -1,0 +1,1 @@
+"""The live link between a bank and the coordinator."""

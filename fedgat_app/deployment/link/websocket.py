@@ -1,0 +1,106 @@
+"""The live link: a websocket that a bank opens to the coordinator, and keeps for a whole run.
+
+The coordinator sends a request (binary) or an order (text), and the bank sends one reply to each.
+"""
+
+import asyncio
+import ssl
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+from urllib.parse import quote
+
+from flwr.app import ConfigRecord, RecordDict
+from websockets.asyncio.client import connect
+from websockets.asyncio.connection import Connection
+from websockets.exceptions import ConnectionClosed
+
+PATH = "/link/"
+SILENCE_SECONDS = 60.0  # after which either end counts the other as dead
+FRAGMENT_BYTES = 2**19  # pings pass between fragments, so a long upload is not taken for silence
+RUN_OVER = 4000  # a close code
+SCORE, PUBLISH = "score", "publish"  # the orders
+
+
+@dataclass(frozen=True)
+class RunTask:
+    """What a run asks of every bank. Runs are named, and each bank decides where they live."""
+
+    out: str
+    model: str = ""  # the run to score with; none means training
+    resume: bool = False
+    may_return: bool = False  # whether the run goes on without a lost bank, and takes it back
+
+
+@dataclass(frozen=True)
+class Invitation:
+    task: RunTask
+    site: str  # the name that the node's key is registered under
+    token: str  # for this run and this site
+
+    def content(self) -> RecordDict:
+        own = ConfigRecord({"site": self.site, "token": self.token})
+        return RecordDict({"task": ConfigRecord(asdict(self.task)), "own": own})
+
+    @classmethod
+    def read(cls, content: RecordDict) -> Self:
+        records: Any = content.config_records
+        return cls(RunTask(**records["task"]), **records["own"])
+
+
+def options() -> dict[str, Any]:
+    """For both ends. Masked and sealed bytes do not compress."""
+    return {
+        "compression": None,
+        "max_size": 2**32,
+        "ping_interval": SILENCE_SECONDS / 6,
+        "ping_timeout": SILENCE_SECONDS * 3 / 4,
+        "close_timeout": SILENCE_SECONDS / 30,
+    }
+
+
+async def send(connection: Connection, data: bytes | str) -> None:
+    """Raises TimeoutError if the other end stops reading, when a ping could not get through."""
+    async with asyncio.timeout(SILENCE_SECONDS) as limit:
+
+        def fragments(whole: memoryview) -> Iterator[memoryview]:
+            for start in range(0, len(whole), FRAGMENT_BYTES):
+                limit.reschedule(asyncio.get_running_loop().time() + SILENCE_SECONDS)
+                yield whole[start : start + FRAGMENT_BYTES]
+
+        if isinstance(data, bytes) and len(data) > FRAGMENT_BYTES:
+            await connection.send(fragments(memoryview(data)))
+        else:
+            await connection.send(data)
+
+
+async def serve_coordinator(
+    address: str,
+    tls: ssl.SSLContext,
+    invitation: Invitation,
+    answer: Callable[[bytes | str], bytes],
+    worker: Executor,
+) -> bool:
+    """The bank's end. Returns when the link closes, even in mid-job: True if the run is over."""
+    url = f"wss://{address}{PATH}{quote(invitation.site, safe='')}"
+    headers = {"Authorization": f"Bearer {invitation.token}"}
+    async with connect(
+        url, ssl=tls, additional_headers=headers, open_timeout=SILENCE_SECONDS, **options()
+    ) as connection:
+        closed: asyncio.Future[Any] = asyncio.ensure_future(connection.wait_closed())
+        with suppress(ConnectionClosed):
+            async for frame in connection:
+                # In a thread, so that pings are answered while the site computes.
+                reply = asyncio.wrap_future(worker.submit(answer, frame))
+                await asyncio.wait([reply, closed], return_when=asyncio.FIRST_COMPLETED)
+                if not reply.done():
+                    reply.cancel()
+                    break
+                try:
+                    await send(connection, reply.result())
+                except TimeoutError:
+                    connection.transport.abort()
+                del frame, reply  # or both would still be in memory while the next one arrives
+    return connection.close_code == RUN_OVER

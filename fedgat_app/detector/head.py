@@ -1,0 +1,125 @@
+"""The site's head for one label: its trees blended with the network, and its alert threshold.
+
+All of it is chosen on validation rows, which neither part has trained on. Where those hold few
+cases, the training rows have a say too.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import xgboost
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from fedgat_app.arrays import Floats, Matrix
+from fedgat_app.detector.trees import has_both_classes
+from fedgat_app.metrics import areas, beats_chance, ranked_counts
+
+ENOUGH_CASES = 30  # fewer validation cases cannot tell, alone, which part is better
+FAIRLY_SURE = 2.0  # standard deviations of ROC-AUC
+MOST_ALERTS_PER_CASE = 5  # a weak detector would reach its best F1 by flagging most rows
+PRIOR = 4.0  # pulls the weights towards their plain values
+LEAST_WEIGHT = 1e-3  # so that scores still rank rows when validation trusts neither part
+
+
+class Judged(NamedTuple):
+    """Both parts' logits for some rows, with their labels, and how many rows each stands for."""
+
+    network: Floats
+    trees: Floats
+    labels: Floats
+    counts: Floats
+
+    def joined(self, other: "Judged") -> "Judged":
+        return Judged(*map(np.concatenate, zip(self, other, strict=True)))
+
+
+def has_few_cases(labels: Floats) -> bool:
+    return bool(min(np.sum(labels == 0), np.sum(labels == 1)) < ENOUGH_CASES)
+
+
+@dataclass
+class Head:
+    """logit = network_weight × the network's + tree_weight × the trees' + bias."""
+
+    trees: xgboost.Booster | None = None
+    network_weight: float = 1.0
+    tree_weight: float = 0.0
+    bias: float = 0.0
+    threshold: float = 0.0  # a logit
+
+    def logits(self, network: Floats, trees: Floats) -> Floats:
+        network, trees = network.astype(np.float64), trees.astype(np.float64)
+        return self.network_weight * network + self.bias + self.tree_weight * trees
+
+    def blend(self, validation: Judged, training: Judged | None = None) -> None:
+        """Blend and calibrate. If the trees alone rank the rows better, they stand alone.
+
+        `training` has the trees' logits out of fold, for where validation has few cases.
+        """
+        if self.trees is None:
+            self.network_weight, self.bias = _regress([validation.network], validation)
+            return
+        share, judges = _network_share(validation), validation
+        if training is not None:
+            # The network has trained on these rows, which flatters it. So they can take weight
+            # away from it, but cannot earn it more than half.
+            judges = validation.joined(training)
+            share = min(share, _network_share(judges), 0.5)
+            # It may have learnt them by heart, so trees that work give way only to one that has
+            # shown something on rows that it has not seen.
+            is_proven = beats_chance(validation.labels, validation.network, FAIRLY_SURE)
+            if beats_chance(training.labels, training.trees) and not is_proven:
+                share = 0.0
+        blended, alone = (_pr_auc(judges, each) for each in (share, 0))
+        if blended is not None and alone is not None and alone > blended:
+            share = 0.0
+        rows = validation if has_both_classes(validation.labels) else judges
+        weight, self.bias = _regress([_mixed(rows, share)], rows)
+        self.network_weight, self.tree_weight = share * weight, (1 - share) * weight
+
+    def choose_threshold(self, logits: Floats, labels: Matrix, max_fpr: float) -> None:
+        """The best F1, or the most alerts within `max_fpr`; with nothing to go by, a score of ½."""
+        levels, hits, misses = ranked_counts(labels, logits)
+        # Halfway between two rows, so that rounding cannot move either across it.
+        between = np.concatenate([levels[:1] + 1, (levels[:-1] + levels[1:]) / 2, levels[-1:] - 1])
+        if max_fpr and (labels == 0).any():
+            self.threshold = float(between[np.sum(misses <= max_fpr * misses[-1])])
+        elif has_both_classes(labels):
+            allowed = hits + misses <= MOST_ALERTS_PER_CASE * hits[-1]
+            half_f1 = (hits / (hits + misses + hits[-1]))[allowed]
+            self.threshold = float(between[np.argmax(np.append(-1, half_f1))])
+
+
+def _mixed(rows: Judged, share: float) -> Floats:
+    return share * rows.network.astype(np.float64) + (1 - share) * rows.trees
+
+
+def _pr_auc(rows: Judged, share: float) -> float | None:
+    return areas(rows.labels, _mixed(rows, share), rows.counts)[0]
+
+
+def _network_share(rows: Judged) -> float:
+    network, trees, _ = _regress([rows.network, rows.trees], rows)
+    # A weight at its bound means that the rows speak against the network.
+    return 0.0 if network <= LEAST_WEIGHT else network / (network + trees)
+
+
+def _regress(parts: list[Floats], rows: Judged) -> list[float]:
+    """A logistic regression on logits: each part's weight, then the bias."""
+    even = np.array([1 / len(parts)] * len(parts) + [0.0])
+    if not has_both_classes(rows.labels):
+        return even.tolist()
+    known = ~np.isnan(rows.labels)
+    x = np.column_stack([*parts, np.ones(len(known))])[known]
+    y, counts = rows.labels[known], rows.counts[known]
+    pull = np.array([PRIOR] * len(parts) + [PRIOR / 40])
+
+    def objective(weights: Floats) -> tuple[float, Floats]:
+        logits, away = x @ weights, weights - even
+        loss = counts @ (np.logaddexp(0, logits) - y * logits) + pull @ away**2 / 2
+        return loss, x.T @ (counts * (expit(logits) - y)) + pull * away
+
+    bounds = [(LEAST_WEIGHT, None)] * len(parts) + [(None, None)]
+    return minimize(objective, even, jac=True, bounds=bounds).x.tolist()

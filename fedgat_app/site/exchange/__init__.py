@@ -1,0 +1,1 @@
+"""Mail between sites: the boundary that they share, and the embeddings that cross it."""

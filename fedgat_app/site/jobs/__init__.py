@@ -1,0 +1,1 @@
+"""What a site does for each request. `site/handler.py` lists which function answers which."""

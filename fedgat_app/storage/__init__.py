@@ -1,0 +1,1 @@
+"""Files that appear whole, carry a version, and never outlive their use."""
