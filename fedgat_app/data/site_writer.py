@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import tomli_w
 
-from fedgat_app.data.read.query import connect
+from fedgat_app.data.read.database import connect
 from fedgat_app.data.spec import SITE_FILE
 
 

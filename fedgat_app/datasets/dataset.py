@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from fedgat_app.arrays import NO_ONE, Index, spread
 from fedgat_app.data.ledger import Ledger, Table
 from fedgat_app.data.read.reader import build_ledger
-from fedgat_app.data.read.sheet import Sheet, SiteFiles
+from fedgat_app.data.read.sheet import Sheet
+from fedgat_app.data.read.site_files import SiteFiles
 from fedgat_app.data.read.tables import read_sheet
 from fedgat_app.data.read.text import as_text, ranked, unique_names
 from fedgat_app.data.spec import SiteSpec, TableSpec

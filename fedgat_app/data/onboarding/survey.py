@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from fedgat_app.data.read.cells import MISSING, YES_OR_NO
 from fedgat_app.data.read.files import matches, natural_order
-from fedgat_app.data.read.sheet import SiteFiles
+from fedgat_app.data.read.site_files import SiteFiles
 from fedgat_app.data.read.text import all_different, as_text, fold
 from fedgat_app.errors import FedGATError
 

@@ -21,7 +21,13 @@ SPLIT_WORDS = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST}
 SPLIT_WORDS |= dict.fromkeys(("validation", "validate", "valid", "val", "dev"), VALIDATION)
 
 
+def is_missing(text: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Which cells hold one of the words for a missing value."""
+    return pc.is_in(pc.utf8_lower(text), pa.array(MISSING))
+
+
 def read_label(sheet: Sheet, column: str) -> NDArray[np.float32]:
+    """A column of labels as 1, 0, or NaN where not known."""
     # "None" and a dash could as well mean "no fraud" as "not known".
     blanks = {word: np.nan for word in MISSING if word not in ("none", "-", "–", "—")}
     problem = (
@@ -32,12 +38,14 @@ def read_label(sheet: Sheet, column: str) -> NDArray[np.float32]:
 
 
 def read_split(sheet: Sheet, column: str) -> NDArray[np.int8]:
+    """A column of splits as indices into SPLITS, or NO_ONE where blank."""
     words = dict.fromkeys(MISSING, NO_ONE) | SPLIT_WORDS
     problem = "is not train, validation, test or empty."
     return _look_up(sheet, column, words, NO_ONE, problem).astype(np.int8)
 
 
 def read_ids(sheet: Sheet, column: str) -> pa.ChunkedArray:
+    """A column of ids as text. A column of floating-point numbers is refused."""
     cells = sheet.cells[column]
     if pa.types.is_floating(cells.type) and cells.null_count < len(cells):
         raise FedGATError(
@@ -48,8 +56,10 @@ def read_ids(sheet: Sheet, column: str) -> pa.ChunkedArray:
 
 
 def read_category(sheet: Sheet, column: str) -> Category:
+    """A column as a category, in which spellings that normalise alike are one value."""
     codes, written = distinct(as_text(sheet.cells[column]))
-    merged, values = ranked(_plain(written))
+    merged, values = ranked(_normalised(written))
+    # Each value is shown in the first of its spellings, in sorted order.
     order = np.asarray(pc.sort_indices(written))
     _, first = np.unique(merged[order], return_index=True)
     spellings = written.take(order[first]).to_pylist()
@@ -61,7 +71,8 @@ def read_link(sheet: Sheet, columns: list[str]) -> NDArray[np.int64]:
     groups = np.zeros(len(sheet), np.int64)
     for column in columns:
         codes, written = distinct(as_text(sheet.cells[column]))
-        codes = spread(ranked(_plain(written))[0], codes, NO_ONE)
+        merged, _ = ranked(_normalised(written))
+        codes = spread(merged, codes, NO_ONE)
         filled = (groups != NO_ONE) & (codes != NO_ONE)
         pairs = groups[filled] * len(written) + codes[filled]
         groups[~filled] = NO_ONE
@@ -69,7 +80,7 @@ def read_link(sheet: Sheet, columns: list[str]) -> NDArray[np.int64]:
     return groups
 
 
-def _plain(values: pa.Array) -> pa.Array:
+def _normalised(values: pa.Array) -> pa.Array:
     """Values without differences that come from typing or saving: case, spaces, 7.0."""
     lower = pc.replace_substring_regex(lower_case(values), r"\s+", " ")
     return pc.replace_substring_regex(lower, r"^(-?\d+)[.,]0{1,2}$", r"\1")
@@ -78,9 +89,12 @@ def _plain(values: pa.Array) -> pa.Array:
 def _look_up(
     sheet: Sheet, column: str, words: Mapping[str, float], blank: float, problem: str
 ) -> NDArray[np.float64]:
+    """Each cell's value in `words`, or `blank`. Any other word is refused with `problem`."""
     codes, written = distinct(as_text(sheet.cells[column]))
     plain = pc.replace_substring_regex(pc.utf8_lower(written), r"^([01])[.,]0+$", r"\1")
     found = np.asarray(pc.index_in(plain, pa.array(list(words))).fill_null(NO_ONE))
-    if (found == NO_ONE).any():
-        raise sheet.error(int(np.argmax(codes == np.argmax(found == NO_ONE))), column, problem)
+    unknown = np.flatnonzero(found == NO_ONE)
+    if len(unknown):
+        row = int(np.argmax(codes == unknown[0]))
+        raise sheet.error(row, column, problem)
     return spread(np.array(list(words.values()), np.float64)[found], codes, blank)

@@ -1,17 +1,14 @@
 """A CSV file as cells of text.
 
-The columns' names are known, so nothing is sniffed from the rows: the header is the line that
-holds the names, the delimiter is the one that sets them apart, and every later line is a row,
-a blank or an error.
+Every line after the header is a row, a blank or an error.
 """
 
-import codecs
 import csv
 import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice, product
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -19,26 +16,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from fedgat_app.data.read.csv_layout import MAX_LINE_BYTES, CsvLayout, find_layout
 from fedgat_app.data.read.files import check_shape, read_bytes
-from fedgat_app.data.read.text import fold, tidy, unique_names
+from fedgat_app.data.read.text import tidy, unique_names
 from fedgat_app.data.spec import FileSpec
 from fedgat_app.errors import FedGATError
 
-DELIMITERS = ",;\t|"
-HEADER_WITHIN_LINES = 50
-MAX_LINE_BYTES = 2**22  # also the block that Arrow parses at a time
+WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # zip (.xlsx), and the older .xls
 TOTAL = re.compile(r"(grand |sub-?)?totals?( ?:| \(.*\)| for .*)?|sum:?", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class CsvLayout:
-    """Where a file's rows start and how they are cut."""
-
-    delimiter: str
-    header: list[str]
-    above: int  # lines above the header
-    lines: int  # lines before the first row
-    offset: int  # bytes before the first row
 
 
 @dataclass(frozen=True)
@@ -52,18 +37,20 @@ class CsvFile:
     def line_of(self, row: int) -> int:
         """The line on which a row starts. It reads the file again, so it is for messages."""
         content = _as_utf8(read_bytes(self.path), self.path, self.encoding)
-        return next(islice(self.rows(content), row, None), (0, []))[0]
+        line, _ = next(islice(self.rows(content), row, None), (0, []))
+        return line
 
     def rows(self, content: bytes | bytearray, strict: bool = False) -> Iterator[tuple[int, list]]:
         """Each row that is not blank, with the line on which it starts."""
-        text = io.TextIOWrapper(io.BytesIO(content[self.layout.offset :]), "utf-8", newline="")
+        body = io.BytesIO(content[self.layout.bytes_before_rows :])
+        text = io.TextIOWrapper(body, "utf-8", newline="")
         reader = csv.reader(text, delimiter=self.layout.delimiter, strict=strict)
-        line = self.layout.lines + 1
+        line = self.layout.lines_before_rows + 1
         try:
             for cells in reader:
                 if any(cell.strip() for cell in cells):
                     yield line, cells
-                line = self.layout.lines + reader.line_num + 1
+                line = self.layout.lines_before_rows + reader.line_num + 1
         except csv.Error as error:
             raise FedGATError(
                 f"{self.path}, line {line}: a quotation mark is not closed where its cell "
@@ -72,16 +59,16 @@ class CsvFile:
 
 
 def read_csv(
-    content: bytearray, path: Path, form: FileSpec, wanted: set[str], notes: list[str]
+    content: bytearray, path: Path, file_spec: FileSpec, wanted: set[str], notes: list[str]
 ) -> tuple[pa.Table, CsvFile]:
     """A file's rows, trimmed, with null for a blank cell. `wanted` are likely column names."""
-    text = _as_utf8(content, path, form.encoding)
-    layout = _find_layout(text, path, form.header, wanted)
-    file = CsvFile(path, form.encoding, layout)
+    text = _as_utf8(content, path, file_spec.encoding)
+    layout = find_layout(text, path, has_header=file_spec.header, wanted=wanted)
+    file = CsvFile(path, file_spec.encoding, layout)
     lines = text.count(b"\n") or text.count(b"\r")
-    check_shape(lines - layout.lines, len(layout.header), str(path))
-    if layout.above:
-        notes.append(f"{path.name}: skipped {layout.above} line(s) above the header.")
+    check_shape(lines - layout.lines_before_rows, len(layout.header), str(path))
+    if layout.title_lines:
+        notes.append(f"{path.name}: skipped {layout.title_lines} line(s) above the header.")
     cells = _parse(text, file)
     if b'"' in text:
         _check_quotes(cells, text, file, notes)
@@ -89,16 +76,19 @@ def read_csv(
             bare = [pc.replace_substring_regex(each, r'^ +"(.*)" *$', r"\1") for each in cells]
             cells = pa.table(bare, cells.column_names)
     cells = _drop_blank_rows(pa.table([tidy(column) for column in cells], cells.column_names))
-    _refuse_furniture(cells, file)
+    if cells.num_rows:
+        _refuse_totals(cells, file)
+        _refuse_repeated_header(cells, file)
     return cells, file
 
 
 def _as_utf8(content: bytearray, path: Path, encoding: str) -> bytes | bytearray:
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    """A file's content in UTF-8. What is not text in `encoding` is refused, with its line."""
+    if content.startswith(WORKBOOK_SIGNATURES):
         raise FedGATError(f"{path} is a workbook or a zip archive. Save or unpack it as CSV.")
     try:
-        ready = encoding == "utf-8" and _is_utf8(content)
-        text = content if ready else content.decode(encoding).encode()
+        already_utf8 = encoding == "utf-8" and _is_utf8(content)
+        text = content if already_utf8 else content.decode(encoding).encode()
         fault = text.find(b"\0")
     except UnicodeError as error:
         text, fault = content, getattr(error, "start", 0)
@@ -113,7 +103,10 @@ def _as_utf8(content: bytearray, path: Path, encoding: str) -> bytes | bytearray
 
 
 def _is_utf8(content: bytearray) -> bool:
-    """Checked where it lies: decoding and encoding again would take four times the memory."""
+    """Whether the bytes are valid UTF-8.
+
+    They are checked in place: decoding and encoding again would take four times the memory.
+    """
     buffers = [None, pa.py_buffer(np.array([0, len(content)], np.int64)), pa.py_buffer(content)]
     try:
         pa.Array.from_buffers(pa.large_string(), 1, buffers).validate(full=True)
@@ -122,53 +115,14 @@ def _is_utf8(content: bytearray) -> bool:
     return True
 
 
-def _find_layout(text: bytes | bytearray, path: Path, headed: bool, wanted: set[str]) -> CsvLayout:
-    mark = len(codecs.BOM_UTF8) * text.startswith(codecs.BOM_UTF8)
-    lines = bytes(text[mark:MAX_LINE_BYTES]).splitlines(keepends=True)
-    filled = (number for number, line in enumerate(lines) if line.strip(b" \r\n,;\t|"))
-    starts = list(islice(filled, HEADER_WITHIN_LINES if headed else 1))
-    if not starts:
-        raise FedGATError(f"{path} is empty.")
-    best, best_words = None, -1
-    best_known: set[str] = set()
-    for (above, start), delimiter in product(enumerate(starts), DELIMITERS):
-        # A spreadsheet's header cell may hold a line break, so a header can span lines.
-        source = (line.decode(errors="replace") for line in lines[start : start + 20])
-        reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True)
-        try:
-            cells = next(reader)
-        except csv.Error:
-            continue
-        known = {fold(cell) for cell in cells} & wanted if headed else set()
-        words = sum(map(_is_word, cells)) if headed else len(cells)
-        # A title may hold a column's name, and so may a row, so a count of names is not enough.
-        if known > best_known or (words > best_words and (known or not best_known)):
-            end = start + reader.line_num if headed else start
-            header = cells if headed else [""] * len(cells)
-            best = CsvLayout(delimiter, header, above, end, mark + sum(map(len, lines[:end])))
-            best_known, best_words = known, words
-    if best is None:
-        raise FedGATError(f"{path} does not look like a CSV file: its first line is too long.")
-    if not best_known and 2 * best_words < len(best.header):
-        raise FedGATError(
-            f"{path} has no header in its first {HEADER_WITHIN_LINES} lines. If it has none at "
-            f'all, add [files."{path.name}"] with header = false to site.toml; its columns are '
-            "then column1, column2 and so on."
-        )
-    return best
-
-
-def _is_word(cell: str) -> bool:
-    return cell.strip()[:1].isalpha()
-
-
 def _parse(text: bytes | bytearray, file: CsvFile) -> pa.Table:
+    """The rows as Arrow cuts them, all text. A row of the wrong width is refused by its line."""
     names = unique_names(file.layout.header)
-    body = pa.py_buffer(text).slice(file.layout.offset)
-    if not re.compile(rb"[^\r\n]").search(text, file.layout.offset):
+    body = pa.py_buffer(text).slice(file.layout.bytes_before_rows)
+    if not re.compile(rb"[^\r\n]").search(text, file.layout.bytes_before_rows):
         return pa.schema([(name, pa.string()) for name in names]).empty_table()
 
-    def parse(careful: bool) -> pa.Table:
+    def parse(skip_blank_lines: bool) -> pa.Table:
         def skip_if_blank(row: arrow_csv.InvalidRow) -> str:
             return "error" if re.search(rf'[^\s"{file.layout.delimiter}]', row.text) else "skip"
 
@@ -177,12 +131,12 @@ def _parse(text: bytes | bytearray, file: CsvFile) -> pa.Table:
             arrow_csv.ReadOptions(
                 column_names=names,
                 block_size=MAX_LINE_BYTES,
-                use_threads=not careful and len(body) > MAX_LINE_BYTES,
+                use_threads=not skip_blank_lines and len(body) > MAX_LINE_BYTES,
             ),
             arrow_csv.ParseOptions(
                 delimiter=file.layout.delimiter,
                 newlines_in_values=b'"' in text,
-                invalid_row_handler=skip_if_blank if careful else None,
+                invalid_row_handler=skip_if_blank if skip_blank_lines else None,
             ),
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
@@ -194,9 +148,9 @@ def _parse(text: bytes | bytearray, file: CsvFile) -> pa.Table:
 
     # Arrow's threads must not call back into Python, so blank lines of another width than the
     # header's are dealt with in a second try, on this thread.
-    for careful in (False, True):
+    for skip_blank_lines in (False, True):
         try:
-            return parse(careful)
+            return parse(skip_blank_lines)
         except pa.ArrowInvalid as error:
             failure = str(error)[:200]
     for line, cells in file.rows(text):
@@ -212,11 +166,14 @@ def _parse(text: bytes | bytearray, file: CsvFile) -> pa.Table:
 def _check_quotes(
     cells: pa.Table, text: bytes | bytearray, file: CsvFile, notes: list[str]
 ) -> None:
-    """Arrow lets a stray quotation mark swallow the lines after it, so look where it might have."""
+    """Refuse a quotation mark that is not closed, and note cells that span lines.
+
+    Arrow lets a stray mark swallow the lines after it, so look where it might have.
+    """
     for name, column in zip(cells.column_names, cells, strict=True):
         broken = pc.or_(pc.match_substring(column, "\n"), pc.match_substring(column, "\r"))
         if count := pc.sum(broken).as_py():
-            for _ in file.rows(text, strict=True):
+            for _ in file.rows(text, strict=True):  # raises at a stray mark
                 pass
             notes.append(f"{file.path.name}: {count:,} cell(s) of {name!r} span several lines.")
 
@@ -230,14 +187,17 @@ def _drop_blank_rows(cells: pa.Table) -> pa.Table:
     return cells.filter(filled)
 
 
-def _refuse_furniture(cells: pa.Table, file: CsvFile) -> None:
-    """A line of totals or a second header has the width of a row, and would pass for one."""
-    if not cells.num_rows:
-        return
+def _refuse_totals(cells: pa.Table, file: CsvFile) -> None:
+    """Refuse a last line of totals, which has the width of a row and would pass for one."""
     last = [column[-1].as_py() for column in cells]
-    if None in last and TOTAL.fullmatch(next(cell for cell in last if cell)):
+    first_filled = next(cell for cell in last if cell)
+    if None in last and TOTAL.fullmatch(first_filled):
         line = file.line_of(cells.num_rows - 1)
         raise FedGATError(f"{file.path}, line {line}: this is a line of totals. Delete it.")
+
+
+def _refuse_repeated_header(cells: pa.Table, file: CsvFile) -> None:
+    """Refuse a second header among the rows, which would pass for one too."""
     repeats = None
     for name, column in zip(file.layout.header, cells, strict=True):
         if name.strip():

@@ -40,14 +40,7 @@ def find_files(folder: Path, pattern: str) -> list[Path]:
         return [folder / relative]
     found = [folder]
     for part in relative.parts:
-        found = [
-            path
-            for parent in found
-            if parent.is_dir()
-            for path in sorted(parent.iterdir(), key=lambda path: natural_order(path.name))
-            # Editors and macOS leave hidden companions beside a file.
-            if matches(path.name, part) and not path.name.startswith((".", "~$"))
-        ]
+        found = [path for parent in found for path in _matching_children(parent, part)]
     found = [path for path in found if path.is_file()]
     if not found:
         names = sorted(path.name for path in folder.glob("[!.]*") if path.name != SITE_FILE)
@@ -62,6 +55,16 @@ def find_files(folder: Path, pattern: str) -> list[Path]:
             )
     check_size(sum(path.stat().st_size for path in found), str(folder / pattern))
     return found
+
+
+def _matching_children(parent: Path, pattern: str) -> list[Path]:
+    """The entries of a folder that fit a pattern, in name order; none if it is no folder."""
+    if not parent.is_dir():
+        return []
+    children = sorted(parent.iterdir(), key=lambda path: natural_order(path.name))
+    # Editors and macOS leave hidden companions beside a file.
+    visible = [path for path in children if not path.name.startswith((".", "~$"))]
+    return [path for path in visible if matches(path.name, pattern)]
 
 
 def read_bytes(path: Path) -> bytearray:
@@ -83,11 +86,13 @@ def read_bytes(path: Path) -> bytearray:
 
 
 def check_size(size: int, what: str) -> None:
+    """Refuse more than MAX_BYTES. `what` is the subject of the message."""
     if size > MAX_BYTES:
         raise FedGATError(f"{what} is larger than the limit of {MAX_BYTES // 2**30} GiB.")
 
 
 def check_shape(rows: int, columns: int, what: str) -> None:
+    """Refuse more than MAX_ROWS or MAX_COLUMNS. `what` is the subject of the message."""
     if rows > MAX_ROWS:
         raise FedGATError(f"{what} has more than the limit of {MAX_ROWS:,} rows.")
     if columns > MAX_COLUMNS:

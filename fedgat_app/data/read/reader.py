@@ -4,7 +4,7 @@ import copy
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -14,10 +14,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedgat_app.arrays import NO_ONE, Index, spread
-from fedgat_app.data.ledger import Category, Ledger, Table
-from fedgat_app.data.read.sheet import Sheet, SiteFiles
+from fedgat_app.data.ledger import Ledger, Table
+from fedgat_app.data.read.account_index import AccountIndex, index_accounts
+from fedgat_app.data.read.sheet import Sheet
+from fedgat_app.data.read.site_files import SiteFiles
 from fedgat_app.data.read.tables import read_sheet
-from fedgat_app.data.read.text import distinct, ranked, stable_hashes
+from fedgat_app.data.read.text import release_arrow_memory
 from fedgat_app.data.read.typed_columns import TypedColumns, read_columns
 from fedgat_app.data.spec import SiteSpec, TableSpec, load_spec
 from fedgat_app.errors import FedGATError
@@ -25,21 +27,6 @@ from fedgat_app.hashing import scramble
 
 MANGLED_ID = r"^\d+\.0$|^\d[.,]\d+[eE]\+\d+$"
 KEY_SEED = 0x9E3779B97F4A7C15
-NO_TEXT = pa.array([], pa.string())
-ABSENT = TypedColumns(NO_TEXT, False, {}, {}, {}, {}, {}, {}, {}, None, None)
-
-
-@dataclass(frozen=True)
-class _Accounts:
-    """Every (holder, id) that either table names, in the ledger's order."""
-
-    ids: pa.Array
-    keys: NDArray[np.uint64]
-    holder: Category
-    owned: int
-    row: Index  # in the node table, or NO_ONE
-    source: Index  # of each row of the edge table
-    target: Index
 
 
 def read_ledger(folder: Path, spec: SiteSpec | None = None) -> Ledger:
@@ -47,7 +34,7 @@ def read_ledger(folder: Path, spec: SiteSpec | None = None) -> Ledger:
     spec = spec or load_spec(folder)
     files = SiteFiles(folder, spec)
     ledger = build_ledger(spec, files, lambda table: read_sheet(table, files))
-    _release_memory()
+    release_arrow_memory()
     return ledger
 
 
@@ -59,20 +46,21 @@ def build_ledger(
     try:
         for table in spec.tables:
             tables[table.kind] = read_columns(sheet_of(table), table, spec.time_unit, files.notes)
-            _release_memory()
+            release_arrow_memory()
     except OSError as error:
         raise FedGATError(f"{files.path} cannot be read: {error}") from None
     except (MemoryError, pa.ArrowCapacityError):
         raise FedGATError(f"The files in {files.path} are too large for this machine.") from None
-    nodes, edges = tables.get("nodes", ABSENT), tables.get("edges", ABSENT)
+    nodes = tables.get("nodes", TypedColumns())
+    edges = tables.get("edges", TypedColumns())
     clock = _clock(spec, nodes, edges, files.notes)
-    accounts = _accounts(spec.name, nodes, edges)
-    edges.names.clear()  # the accounts' numbers stand for this text from here on
-    _release_memory()
+    accounts = index_accounts(spec.name, nodes, edges)
+    edges.ends.clear()  # the accounts' numbers stand for this text from here on
+    release_arrow_memory()
     keys = _transfer_keys(accounts, edges)
     order = _transfer_order(accounts, edges, keys)
-    node_table = _table(nodes, accounts.row, accounts.ids, accounts.keys)
-    edge_table = _table(edges, order, edges.ids.take(order), keys[order])
+    node_table = _ledger_table(nodes, accounts.row, accounts.ids, accounts.keys)
+    edge_table = _ledger_table(edges, order, edges.ids.take(order), keys[order])
     if clock is None:  # any time columns are blank throughout
         node_table = replace(node_table, time=None, label_time=None)
         edge_table = replace(edge_table, time=None, label_time=None)
@@ -98,95 +86,52 @@ def build_ledger(
             for role, column in table.spelling.items()
         },
         fingerprint=_fingerprint(spec, files),
-        notes=list(dict.fromkeys(files.notes + _observations(spec, accounts, edges))),
+        notes=list(dict.fromkeys(files.notes + _warning_signs(spec, accounts, edges))),
     )
 
 
 def _fingerprint(spec: SiteSpec, files: SiteFiles) -> str:
-    """Without `vectors`, which a bank must add to go on with a run begun in format 1."""
+    """A SHA-256 of site.toml and of every file read.
+
+    It leaves out `vectors`, which a bank must add to go on with a run begun in format 1.
+    """
     document = copy.deepcopy(spec.document)
     document.get("policy", {}).pop("vectors", None)
     content = json.dumps([document, files.digests], sort_keys=True)
     return hashlib.sha256(content.encode()).hexdigest()
 
 
-def _release_memory() -> None:
-    """Arrow keeps what it has freed for itself, where NumPy and PyTorch cannot use it."""
-    pa.default_memory_pool().release_unused()
-
-
 def _clock(
     spec: SiteSpec, nodes: TypedColumns, edges: TypedColumns, notes: list[str]
 ) -> Literal["date", "seconds", "order"] | None:
-    example = {
-        dated: table.spelling[role]
-        for table in (nodes, edges)
-        for role, dated in table.dated.items()
-    }
-    if len(example) == 2:
+    """The kind of the site's times, as `Ledger.clock` names it. A mix of kinds is refused."""
+    date_column = number_column = None
+    for table in (nodes, edges):
+        for role, dated in table.dated.items():
+            if dated:
+                date_column = table.spelling[role]
+            else:
+                number_column = table.spelling[role]
+    if date_column and number_column:
         raise FedGATError(
-            f"{spec.origin}: column {example[True]!r} holds dates but {example[False]!r} holds "
+            f"{spec.origin}: column {date_column!r} holds dates but {number_column!r} holds "
             "numbers. A site's times must all be of one kind; convert one of them in a `query`."
         )
-    if True in example:
+    if date_column:
         if spec.time_unit:
             notes.append("`time-unit` has no effect, since the times are dates.")
         return "date"
-    if False in example:
-        times = np.concatenate([table.quantities.get("time", []) for table in (nodes, edges)])
-        if not spec.time_unit and len(times) and (np.abs(times - 45_000) < 10_000).all():
-            notes.append('The times look like a spreadsheet\'s day numbers: set time-unit = "1d".')
-        return "seconds" if spec.time_unit else "order"
-    return None
+    if not number_column:
+        return None
+    if spec.time_unit:
+        return "seconds"
+    times = np.concatenate([table.quantities.get("time", []) for table in (nodes, edges)])
+    if len(times) and (np.abs(times - 45_000) < 10_000).all():  # the years 1995 to 2050
+        notes.append('The times look like a spreadsheet\'s day numbers: set time-unit = "1d".')
+    return "order"
 
 
-def _accounts(name: str, nodes: TypedColumns, edges: TypedColumns) -> _Accounts:
-    """Number the accounts by (holder, id). The pair stays a pair: (1, 23) is not (12, 3)."""
-    listed, transfers = len(nodes.ids), len(edges.ids)
-    ends = [edges.names[end] for end in ("source", "target") if end in edges.names]
-    mentions = [nodes.ids, *(chunk for end in ends for chunk in end.chunks)]
-    id_codes, ids = ranked(pa.chunked_array(mentions, pa.string()))
-    _release_memory()
-    holder_codes, holders = _holders(name, edges)
-    index, pairs = id_codes, np.arange(len(ids))
-    if holder_codes.any():
-        mentioned = id_codes.astype(np.int64)
-        mentioned[listed:] += holder_codes * np.int64(len(ids))
-        index, found = ranked(pa.array(mentioned, mask=id_codes == NO_ONE))
-        pairs = np.asarray(found)
-    holder, id_of = np.divmod(pairs, max(len(ids), 1))
-    row = np.full(len(pairs), NO_ONE)
-    row[index[:listed]] = np.arange(listed)
-    values = sorted({name, *(holders[code] for code in np.unique(holder))})
-    position = {value: number for number, value in enumerate(values)}
-    codes = np.array([position.get(value, NO_ONE) for value in holders], np.int32)[holder]
-    return _Accounts(
-        ids=ids.take(id_of),
-        keys=stable_hashes(ids)[id_of],
-        holder=Category(codes, values),
-        owned=int(np.count_nonzero(holder == 0)),
-        row=row,
-        source=index[listed : listed + transfers].astype(np.int64),
-        target=index[listed + transfers :].astype(np.int64),
-    )
-
-
-def _holders(name: str, edges: TypedColumns) -> tuple[NDArray[np.int32], list[str]]:
-    """Who holds each source, then each target, as an index into names that start with `name`."""
-    blank = pa.chunked_array([pa.nulls(len(edges.ids), pa.string())])
-    columns = [edges.names.get(role, blank) for role in ("source-site", "target-site")]
-    codes, found = distinct(
-        pa.chunked_array([c for each in columns for c in each.chunks], pa.string())
-    )
-    written = found.to_pylist()
-    spelling = {each.casefold(): each for each in sorted(written)} | {name.casefold(): name}
-    holders = [name, *sorted(set(spelling.values()) - {name})]
-    position = {holder.casefold(): number for number, holder in enumerate(holders)}
-    numbers = np.array([position[each.casefold()] for each in written], np.int32)
-    return spread(numbers, codes, 0), holders
-
-
-def _transfer_keys(accounts: _Accounts, edges: TypedColumns) -> NDArray[np.uint64]:
+def _transfer_keys(accounts: AccountIndex, edges: TypedColumns) -> NDArray[np.uint64]:
     """A hash of the ends, time and amount. Stored runs depend on it, so it must never change."""
     words = [spread(accounts.keys, end, 0) for end in (accounts.source, accounts.target)]
     for role in ("time", "amount"):
@@ -198,11 +143,15 @@ def _transfer_keys(accounts: _Accounts, edges: TypedColumns) -> NDArray[np.uint6
     return keys
 
 
-def _transfer_order(accounts: _Accounts, edges: TypedColumns, keys: NDArray[np.uint64]) -> Index:
-    """By time, key, the other content and id. Labels have no say, or order would reveal them."""
+def _transfer_order(accounts: AccountIndex, edges: TypedColumns, keys: NDArray[np.uint64]) -> Index:
+    """The rows sorted by time, key, the other content and id.
+
+    Labels have no say, or order would reveal them.
+    """
     time = np.nan_to_num(edges.quantities.get("time", np.zeros(len(keys))), nan=-np.inf)
     order = np.argsort(keys)
     order = order[np.argsort(time[order], kind="stable")]
+    # Only the rows that share a key with a neighbour need the slow sort by everything.
     same = keys[order][1:] == keys[order][:-1]
     tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
     if len(tied):
@@ -210,13 +159,18 @@ def _transfer_order(accounts: _Accounts, edges: TypedColumns, keys: NDArray[np.u
         content: list[NDArray] = [time, keys, accounts.source, accounts.target]
         content += edges.numbers.values()
         content += [category.codes for category in edges.categories.values()]
-        content += [] if edges.split is None else [edges.split]
+        if edges.split is not None:
+            content.append(edges.split)
         by_id = np.asarray(pc.rank(edges.ids.take(rows))) if edges.ids_given else rows
         order[tied] = rows[np.lexsort([by_id, *(column[rows] for column in reversed(content))])]
     return order
 
 
-def _table(columns: TypedColumns, rows: Index, ids: pa.Array, keys: NDArray[np.uint64]) -> Table:
+def _ledger_table(
+    columns: TypedColumns, rows: Index, ids: pa.Array, keys: NDArray[np.uint64]
+) -> Table:
+    """These rows of a table's columns, with blanks where a row is NO_ONE."""
+
     def take(values: NDArray | None, blank: float) -> NDArray | None:
         return None if values is None else spread(values, rows, blank)
 
@@ -236,8 +190,8 @@ def _table(columns: TypedColumns, rows: Index, ids: pa.Array, keys: NDArray[np.u
     )
 
 
-def _observations(spec: SiteSpec, accounts: _Accounts, edges: TypedColumns) -> list[str]:
-    """What is valid, but may be a sign of a mistake."""
+def _warning_signs(spec: SiteSpec, accounts: AccountIndex, edges: TypedColumns) -> list[str]:
+    """Notes on what is valid, but may be a sign of a mistake."""
     notes = []
     source, target = accounts.source, accounts.target
     if nowhere := np.count_nonzero((source == NO_ONE) & (target == NO_ONE)):
@@ -260,6 +214,8 @@ def _observations(spec: SiteSpec, accounts: _Accounts, edges: TypedColumns) -> l
             "them as numbers. Ids are matched as text, so export them as text."
         )
     for role, values in edges.quantities.items():
-        if role != "label-time" and (blanks := np.count_nonzero(np.isnan(values))):
+        if role == "label-time":
+            continue
+        if blanks := np.count_nonzero(np.isnan(values)):
             notes.append(f"{blanks:,} transfer(s) have no {role}.")
     return notes

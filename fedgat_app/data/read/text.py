@@ -17,19 +17,23 @@ HASHED_AT_ONCE = 2**16  # as Python objects, texts take several times their size
 
 def fold(name: str) -> str:
     """A column's name without what does not count: letter case and stray spaces."""
-    return unicodedata.normalize("NFC", " ".join(name.strip(SPACES).split())).casefold()
+    return unicodedata.normalize("NFC", _single_spaced(name)).casefold()
+
+
+def _single_spaced(name: str) -> str:
+    return " ".join(name.strip(SPACES).split())
 
 
 def lower_case(texts: pa.Array) -> pa.Array:
     """Texts in Unicode's form NFKC and in lower case. Stored runs depend on the result."""
     # Python does what is not ASCII: Arrow's NFKC composes "ü" only from version 26 on.
-    wide = pc.invert(pc.string_is_ascii(texts))
+    not_ascii = pc.invert(pc.string_is_ascii(texts))
     lowered = (
         # Σ is always σ, where `lower` would make it ς at the end of a word.
         unicodedata.normalize("NFKC", text.as_py()).replace("Σ", "σ").lower()
-        for text in texts.filter(wide)
+        for text in texts.filter(not_ascii)
     )
-    return pc.replace_with_mask(pc.ascii_lower(texts), wide, pa.array(lowered, pa.string()))
+    return pc.replace_with_mask(pc.ascii_lower(texts), not_ascii, pa.array(lowered, pa.string()))
 
 
 def unique_names(header: list[str]) -> list[str]:
@@ -37,7 +41,8 @@ def unique_names(header: list[str]) -> list[str]:
     names: dict[str, str] = {}
     repeats: dict[str, int] = {}
     for number, cell in enumerate(header, 1):
-        name = base = " ".join(cell.strip(SPACES).split()) or f"column{number}"
+        base = _single_spaced(cell) or f"column{number}"
+        name = base
         while fold(name) in names:
             repeats[fold(base)] = repeats.get(fold(base), 0) + 1
             name = f"{base}.{repeats[fold(base)]}"
@@ -61,8 +66,13 @@ def tidy(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def raw_bytes(column: pa.ChunkedArray) -> list[NDArray[np.int8]]:
-    """The buffers behind a text column: a quick way to rule out that any cell has some byte."""
-    buffers = (chunk.buffers()[2] for chunk in column.chunks if column.type == pa.string())
+    """The buffers behind a text column; none for a column of another type.
+
+    They are a quick way to rule out that any cell has some byte.
+    """
+    if column.type != pa.string():
+        return []
+    buffers = (chunk.buffers()[2] for chunk in column.chunks)  # after validity and offsets
     return [np.frombuffer(data, np.int8) for data in buffers if data]
 
 
@@ -110,3 +120,8 @@ def stable_hashes(texts: pa.Array) -> NDArray[np.uint64]:
         for text in texts[start : start + HASHED_AT_ONCE].cast(pa.binary()).to_pylist()
     )
     return np.fromiter(hashes, "S8", len(texts)).view("<u8")
+
+
+def release_arrow_memory() -> None:
+    """Hand back what Arrow has freed but keeps, where NumPy and PyTorch cannot use it."""
+    pa.default_memory_pool().release_unused()
