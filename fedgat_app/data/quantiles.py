@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgat_app.arrays import Floats
+from fedgat_app.arrays import Flags, Floats, Index
 
 Counts = NDArray[np.int64]
 # Bin edges [columns, edges] → how many values of each column are at or below each.
@@ -18,15 +18,20 @@ FIXED_EDGES = np.concatenate([-_POSITIVE[::-1], [0.0], _POSITIVE])
 
 
 class Tally:
-    """One site's column. A row that a second member also holds counts 1, any other 2."""
+    """Counts the values of one site's column that lie at or below given edges.
 
-    def __init__(self, values: Floats, halved: NDArray[np.bool_]) -> None:
+    A row that a second member also holds (`halved`) counts 1 and any other 2, so that every
+    row counts 2 in the sum over sites.
+    """
+
+    def __init__(self, values: Floats, halved: Flags) -> None:
         known = ~np.isnan(values)
         self._all = np.sort(values[known])
         self._halved = np.sort(values[known & halved])
 
     def at_or_below(self, edges: Floats) -> Counts:
-        every, halved = (np.searchsorted(v, edges, "right") for v in (self._all, self._halved))
+        every = np.searchsorted(self._all, edges, side="right")
+        halved = np.searchsorted(self._halved, edges, side="right")
         return 2 * every - halved
 
 
@@ -40,7 +45,12 @@ def narrow(
     """
     edges = low[..., None] + (high - low)[..., None] * np.linspace(0, 1, parts + 1)
     below = count(edges.reshape(len(edges), -1)).reshape(edges.shape)
-    part = (below < wanted[..., None]).sum(-1, keepdims=True).clip(1, parts)
-    low, high = (np.take_along_axis(edges, at, -1)[..., 0] for at in (part - 1, part))
-    inside = np.take_along_axis(np.diff(below), part - 1, -1)[..., 0]
+    upper = (below < wanted[..., None]).sum(-1).clip(1, parts)  # the kept part's upper edge
+    low, high = _pick(edges, upper - 1), _pick(edges, upper)
+    inside = _pick(np.diff(below), upper - 1)
     return np.where(inside < least, high, low), high
+
+
+def _pick(values: NDArray, index: Index) -> NDArray:
+    """`values[c, q, index[c, q]]` for each column c and quantile q."""
+    return np.take_along_axis(values, index[..., None], -1)[..., 0]

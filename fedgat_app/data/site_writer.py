@@ -11,7 +11,7 @@ from fedgat_app.data.spec import SITE_FILE
 
 
 def site_names(prefix: str, count: int) -> list[str]:
-    """Names whose alphabetical order is their numerical order."""
+    """`prefix-01`, `prefix-02`, ..., padded so that alphabetical order is numerical order."""
     width = max(2, len(str(count)))
     return [f"{prefix}-{number:0{width}}" for number in range(1, count + 1)]
 

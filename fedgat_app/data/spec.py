@@ -12,11 +12,18 @@ from fedgat_app.data.toml_section import Section, is_text, read_toml
 from fedgat_app.errors import FedGATError
 
 SITE_FILE = "site.toml"
-SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
-SECONDS_IN |= {"m": 60, "minute": 60, "second": 1, "hour": 3600, "day": 86400}
-SECONDS_IN |= {"w": 604800, "week": 604800}
+SECONDS_IN = {
+    "ns": 1e-9,
+    "us": 1e-6,
+    "ms": 1e-3,
+    **dict.fromkeys(("s", "second"), 1),
+    **dict.fromkeys(("m", "min", "minute"), 60),
+    **dict.fromkeys(("h", "hour"), 3600),
+    **dict.fromkeys(("d", "day"), 86400),
+    **dict.fromkeys(("w", "week"), 604800),
+}
 
-# Keys that name one column.
+# A role is a key that names one column.
 SHARED_ROLES = ("id", "time", "label-time", "split")
 EDGE_ROLES = ("source", "target", "amount", "source-site", "target-site")
 
@@ -73,6 +80,7 @@ class SiteSpec:
 
     @property
     def labelled(self) -> TableSpec:
+        """The one table that has labels."""
         return next(table for table in self.tables if table.labels)
 
 
@@ -90,16 +98,13 @@ def parse_spec(document: dict[str, Any], origin: str) -> SiteSpec:
     known = ("name", "time-unit", "encoding", "decimal", "date-format")
     site = Section(document, f"{origin}:", (*known, "nodes", "edges", "files", "policy"))
     nodes, edges = _table(site, "nodes"), _table(site, "edges")
-    if sum(bool(table and table.labels) for table in (nodes, edges)) != 1:
+    labelled = [table for table in (nodes, edges) if table and table.labels]
+    if len(labelled) != 1:
         raise site.error("exactly one of [nodes] and [edges] must have a `label`.")
     if nodes and edges and "id" not in nodes.roles:
         raise site.error("[nodes] needs an `id`: the column that `source` and `target` refer to.")
-    encoding = _encoding(site, "utf-8")
-    listed = site.section("files", None)
-    files = {}
-    for pattern in listed.values:
-        file = listed.section(pattern, ("encoding", "header"))
-        files[pattern] = FileSpec(_encoding(file, encoding), file.flag("header", True))
+    encoding = _encoding(site, default="utf-8")
+    files = _file_specs(site, encoding)
     return SiteSpec(
         name=_name(site),
         nodes=nodes,
@@ -119,8 +124,10 @@ def find_sites(path: Path) -> dict[str, Path]:
         path = path.parent
     if not path.is_dir():
         raise FedGATError(f"{path} is not a folder.")
-    folders = [path] if (path / SITE_FILE).is_file() else []
-    folders = folders or sorted(file.parent for file in path.glob(f"[!.]*/{SITE_FILE}"))
+    if (path / SITE_FILE).is_file():
+        folders = [path]
+    else:
+        folders = sorted(file.parent for file in path.glob(f"[!.]*/{SITE_FILE}"))
     if not folders:
         raise FedGATError(
             f"There is no {SITE_FILE} in {path} or in a folder directly under it. "
@@ -130,8 +137,9 @@ def find_sites(path: Path) -> dict[str, Path]:
     for folder in folders:
         name = load_spec(folder).name
         if name.casefold() in found:
+            _, earlier = found[name.casefold()]
             raise FedGATError(
-                f"{found[name.casefold()][1]} and {folder} are both named {name!r}, "
+                f"{earlier} and {folder} are both named {name!r}, "
                 f"letter case aside. Give each its own `name` in {SITE_FILE}."
             )
         found[name.casefold()] = name, folder
@@ -145,18 +153,24 @@ def is_site_name(name: str) -> bool:
 
 
 def _table(site: Section, kind: Kind) -> TableSpec | None:
+    """`[nodes]` or `[edges]`, checked, or None if the site has no such table."""
     if kind not in site.values:
         return None
-    role_keys = SHARED_ROLES + (EDGE_ROLES if kind == "edges" else ())
     known = ("file", "query", "label", "features", "categories", "decimal", "date-format")
-    table = site.section(kind, known + role_keys + (("links",) if kind == "nodes" else ()))
+    role_keys: tuple[str, ...]
+    if kind == "edges":
+        role_keys = SHARED_ROLES + EDGE_ROLES
+        table = site.section(kind, (*known, *role_keys))
+    else:
+        role_keys = SHARED_ROLES
+        table = site.section(kind, (*known, *role_keys, "links"))
     file, query = table.text("file"), table.text("query")
     if (file is None) == (query is None):
         raise table.error("needs either `file` or `query`, and not both.")
     roles = {key: column for key in role_keys if (column := table.text(key))}
     if kind == "edges" and not {"source", "target"} <= roles.keys():
         raise table.error("needs `source` and `target`: the payer's and the payee's columns.")
-    labels = table.columns("label", table.values.get("label", []))
+    labels = table.columns("label")
     for key in ("label-time", "split"):
         if key in roles and not labels:
             raise table.error(f"has `{key}` but no `label`. Move it to the labelled table.")
@@ -169,12 +183,24 @@ def _table(site: Section, kind: Kind) -> TableSpec | None:
         query=query,
         roles=roles,
         labels=labels,
-        features=table.columns("features", table.values.get("features", [])),
-        categories=table.columns("categories", table.values.get("categories", [])),
-        links=[table.columns("links", link) for link in links],
+        features=table.columns("features"),
+        categories=table.columns("categories"),
+        links=[table.column_names("links", link) for link in links],
         decimal=_decimal(table) or _decimal(site),
         date_format=_date_format(table) or _date_format(site),
     )
+
+
+def _file_specs(site: Section, encoding: str) -> dict[str, FileSpec]:
+    """`[files]`, by name or pattern. `encoding` is the site's default."""
+    listed = site.section("files", known=None)
+    files = {}
+    for pattern in listed.values:
+        file = listed.section(pattern, known=("encoding", "header"))
+        files[pattern] = FileSpec(
+            encoding=_encoding(file, default=encoding), header=file.flag("header", default=True)
+        )
+    return files
 
 
 def _name(site: Section) -> str:
@@ -195,21 +221,25 @@ def _policy(site: Section) -> Policy:
         raise rules.error(f"`exchange` must list site names in quotes, not {partners!r}.")
     return Policy(
         exchange=partners if isinstance(partners, list) else rules.flag("exchange", False),
-        vectors=rules.flag("vectors", False) if "vectors" in rules.values else None,
-        min_group=rules.whole("min-group", 1),
-        unmasked=rules.flag("allow-unmasked", False) if "allow-unmasked" in rules.values else None,
-        share_metrics=rules.flag("share-metrics", True),
+        vectors=rules.optional_flag("vectors"),
+        min_group=rules.whole_number("min-group", least=1),
+        unmasked=rules.optional_flag("allow-unmasked"),
+        share_metrics=rules.flag("share-metrics", default=True),
     )
 
 
 def _time_unit(site: Section) -> float | None:
+    """`time-unit` in seconds, or None if it is not set."""
     text = site.text("time-unit")
     if text is None:
         return None
     match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?)? *([a-z]+)", text.lower())
     if match:
-        unit = match[2].removesuffix("s") if len(match[2]) > 3 else match[2]
-        if seconds := float(match[1] or 1) * SECONDS_IN.get(unit, 0):
+        count, unit = match.groups(default="1")
+        if len(unit) > 3:  # "days" is a plural, but "ms" is not
+            unit = unit.removesuffix("s")
+        seconds = float(count) * SECONDS_IN.get(unit, 0)
+        if seconds > 0:
             return seconds
     raise site.error(
         f"`time-unit` is {text!r}, but it must be a positive number and one of "

@@ -16,8 +16,10 @@ DAY_AND_CLOCK = r"(?s)^(?P<day>.*?)(?:(?:[Tt_:]|[\s,]+(?:at )?)(?P<clock>\d\d?:\
 _MONTHS = "january february march april may june july august september october november december"
 _WEEKDAY = re.compile(r"^(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?\b")
 _CLOCK = re.compile(
-    r"(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*(?:([ap])\.?m\.?)?"
-    r"\s*(?:z|utc|gmt)?\s*(?:([+-])(\d\d?):?(\d\d)?)?"
+    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
+    r"\s*(?:(?P<am_pm>[ap])\.?m\.?)?"
+    r"\s*(?:z|utc|gmt)?"
+    r"\s*(?:(?P<zone_sign>[+-])(?P<zone_hours>\d\d?):?(?P<zone_minutes>\d\d)?)?"
 )
 
 
@@ -26,7 +28,8 @@ def day_seconds(text: str, order: str | None) -> float:
 
     `order` settles dates such as 03/04/2026; with None they are not dates.
     """
-    text = re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", _WEEKDAY.sub("", text.lower()))
+    text = _WEEKDAY.sub("", text.lower())
+    text = re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", text)
     if re.fullmatch(r"(19|20)[0-9]{6}", text):
         text = f"{text[:4]}-{text[4:6]}-{text[6:]}"
     parts = re.findall(r"[0-9]+|[a-z]+|[^\s,./-]", text)
@@ -45,8 +48,7 @@ def day_seconds(text: str, order: str | None) -> float:
     else:
         return math.nan
     if month.isalpha() and len(month) >= 3:
-        months = enumerate(_MONTHS.split(), 1)
-        month = next((str(number) for number, name in months if name.startswith(month)), "")
+        month = _month_number(month)
     if len(year) == 2:
         year = ("20" if year < "69" else "19") + year  # the POSIX rule
     if len(year) != 4 or len(month) > 2 or len(day) > 2:
@@ -57,6 +59,14 @@ def day_seconds(text: str, order: str | None) -> float:
         return math.nan
 
 
+def _month_number(prefix: str) -> str:
+    """The number, as text, of the month whose name starts so; "" if there is none."""
+    for number, name in enumerate(_MONTHS.split(), 1):
+        if name.startswith(prefix):
+            return str(number)
+    return ""
+
+
 def clock_microseconds(text: str) -> float:
     """Microseconds from midnight UTC to a time of day, or NaN if it is none."""
     if not text:
@@ -64,13 +74,17 @@ def clock_microseconds(text: str) -> float:
     match = _CLOCK.fullmatch(text.lower())
     if not match:
         return math.nan
-    hour, minute, second = int(match[1]), int(match[2]), float((match[3] or "0").replace(",", "."))
-    if hour > (12 if match[4] else 23) or minute > 59 or second >= 61:
+    hour, minute, am_pm = int(match["hour"]), int(match["minute"]), match["am_pm"]
+    second = float((match["second"] or "0").replace(",", "."))
+    if hour > (12 if am_pm else 23) or minute > 59 or second >= 61:
         return math.nan
-    if match[4]:
-        hour = hour % 12 + (12 if match[4] == "p" else 0)
-    if match[5]:
-        minute -= int(f"{match[5]}1") * (int(match[6]) * 60 + int(match[7] or 0))
+    if am_pm == "a":
+        hour = hour % 12
+    elif am_pm == "p":
+        hour = hour % 12 + 12
+    if match["zone_sign"]:
+        offset = int(match["zone_hours"]) * 60 + int(match["zone_minutes"] or 0)
+        minute += -offset if match["zone_sign"] == "+" else offset
     return (hour * 60 + minute) * 60e6 + round(second * 1e6)
 
 

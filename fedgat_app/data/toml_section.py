@@ -9,9 +9,11 @@ from typing import Any
 from fedgat_app.errors import FedGATError
 
 MAX_TOML_BYTES = 2**20
+MAX_CHOICES_SHOWN = 15
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """A TOML file's content. One that is too large or malformed is refused with the reason."""
     if path.stat().st_size > MAX_TOML_BYTES:
         raise FedGATError(f"{path} is larger than the limit of 1 MiB.")
     try:
@@ -27,12 +29,19 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     by_lower = {choice.lower(): choice for choice in choices}
     if close := difflib.get_close_matches(word.lower(), by_lower, n=1):
         return f"Did you mean {by_lower[close[0]]!r}?"
-    shown = ", ".join(repr(choice[:40]) for choice in list(by_lower.values())[:15])
-    return f"Choose from {shown or 'nothing'}{', ...' if len(by_lower) > 15 else ''}."
+    if not by_lower:
+        return "Choose from nothing."
+    shown = [repr(choice[:40]) for choice in list(by_lower.values())[:MAX_CHOICES_SHOWN]]
+    if len(by_lower) > MAX_CHOICES_SHOWN:
+        shown.append("...")
+    return f"Choose from {', '.join(shown)}."
 
 
 class Section:
-    """A TOML table whose values are checked as they are taken."""
+    """A TOML table whose values are checked as they are taken.
+
+    `where` starts each message. A key that is not in `known` is refused, unless that is None.
+    """
 
     def __init__(self, values: dict[str, Any], where: str, known: tuple[str, ...] | None) -> None:
         self.values, self.where = values, where
@@ -44,16 +53,20 @@ class Section:
         return FedGATError(f"{self.where} {message}")
 
     def section(self, key: str, known: tuple[str, ...] | None) -> "Section":
+        """The table under `key`, which is empty if absent."""
         values = self.values.get(key, {})
         if not isinstance(values, dict):
             raise self.error(f"`{key}` must be a table, as in [{key}].")
         return Section(values, f"{self.where} [{key}]", known)
 
     def text(self, key: str) -> str | None:
+        """Text without spaces around it, or None if the key is absent."""
         value = self.values.get(key)
-        if value is not None and not is_text(value):
+        if value is None:
+            return None
+        if not is_text(value):
             raise self.error(f"`{key}` must be text in quotes, not {value!r}.")
-        return value and value.strip()
+        return value.strip()
 
     def flag(self, key: str, default: bool) -> bool:
         value = self.values.get(key, default)
@@ -61,14 +74,27 @@ class Section:
             raise self.error(f"`{key}` must be true or false, without quotes, not {value!r}.")
         return value
 
-    def whole(self, key: str, least: int, most: int | None = None) -> int | None:
+    def optional_flag(self, key: str) -> bool | None:
+        """True or false, or None if the key is absent."""
+        return self.flag(key, default=False) if key in self.values else None
+
+    def whole_number(self, key: str, least: int, most: int | None = None) -> int | None:
+        """A whole number within these bounds, or None if the key is absent."""
         value = self.values.get(key)
-        if value is not None and not (type(value) is int and least <= value <= (most or value)):
-            span = f"from {least}" + (f" to {most:,}" if most else "")
+        if value is None:
+            return None
+        is_whole = type(value) is int  # `isinstance` would take true and false too
+        if not is_whole or value < least or (most is not None and value > most):
+            span = f"from {least}" if most is None else f"from {least} to {most:,}"
             raise self.error(f"`{key}` must be a whole number {span}, not {value!r}.")
         return value
 
-    def columns(self, key: str, value: Any) -> list[str]:
+    def columns(self, key: str) -> list[str]:
+        """The column or columns that `key` names; none if it is absent."""
+        return self.column_names(key, self.values.get(key, []))
+
+    def column_names(self, key: str, value: Any) -> list[str]:
+        """A name or list of names found under `key`, as a list without repeats."""
         names = value if isinstance(value, list) else [value]
         if not all(map(is_text, names)):
             raise self.error(f"`{key}` must hold column names in quotes, not {value!r}.")
@@ -76,4 +102,5 @@ class Section:
 
 
 def is_text(value: Any) -> bool:
+    """Whether a value is a string that is not blank and has no NUL."""
     return isinstance(value, str) and bool(value.strip()) and "\0" not in value

@@ -10,12 +10,15 @@ from fedgat_app.errors import FedGATError
 
 METHODS = ("time", "random", "louvain", "metis")
 KEYS = ("by", "sites", "seed")
+DEFAULT_SITES = 5  # for METHODS
 MAX_SITES = 1_000
 MAX_SEED = 2**31 - 1  # METIS takes a C int
 
 
 @dataclass(frozen=True)
 class PartitionSpec:
+    """How to read a data set (`site`), and section to cut it."""
+
     site: SiteSpec
     by: str  # one of METHODS, or a column
     sites: int | None  # None: one for each value of a column
@@ -33,21 +36,25 @@ def packaged_specs() -> dict[str, Path]:
 
 def load_partition_spec(spec: str, overrides: dict[str, Any]) -> PartitionSpec:
     """Read a spec, given its path or packaged name. Overrides other than None replace its keys."""
-    path = _find(spec)
+    path = _spec_path(spec)
     document = read_toml(path)
-    how = Section(document, f"{path}:", None).section("partition", KEYS)
-    how.values |= {key: value for key, value in overrides.items() if value is not None}
+    section = Section(document, f"{path}:", known=None).section("partition", known=KEYS)
+    section.values |= {key: value for key, value in overrides.items() if value is not None}
     document.pop("partition", None)
-    by = how.values.get("by")
+    by = section.values.get("by")
     if not isinstance(by, str) or not by.strip():
-        raise how.error(f"needs `by`: a column, or one of {', '.join(METHODS)}.")
-    by = by.strip().lower() if by.strip().lower() in METHODS else by
-    sites = how.whole("sites", 1, MAX_SITES) or (5 if by in METHODS else None)
-    seed = how.whole("seed", 0, MAX_SEED) or 0
-    return PartitionSpec(parse_spec({"name": "data-set"} | document, str(path)), by, sites, seed)
+        raise section.error(f"needs `by`: a column, or one of {', '.join(METHODS)}.")
+    if by.strip().lower() in METHODS:
+        by = by.strip().lower()
+    sites = section.whole_number("sites", least=1, most=MAX_SITES)
+    if sites is None and by in METHODS:
+        sites = DEFAULT_SITES
+    seed = section.whole_number("seed", least=0, most=MAX_SEED) or 0
+    site = parse_spec({"name": "data-set"} | document, str(path))
+    return PartitionSpec(site=site, by=by, sites=sites, seed=seed)
 
 
-def _find(spec: str) -> Path:
+def _spec_path(spec: str) -> Path:
     if Path(spec).is_file():
         return Path(spec)
     packaged = packaged_specs()
