@@ -5,52 +5,61 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from fedgat_app.arrays import NO_ONE, Floats
 from fedgat_app.config import Config
 from fedgat_app.data.ledger import SPLITS, TEST, TRAIN, Ledger
+from fedgat_app.data.onboarding.giveaways import giveaway_columns
+from fedgat_app.data.policy import Policy
 from fedgat_app.data.read.reader import read_ledger
 from fedgat_app.data.splits import Periods, find_cuts, period_of, split_rows, time_counter
 from fedgat_app.data.times import format_time
 
 FEW_CASES = 10
-GIVEAWAY = 0.9  # the correlation with the label of a rule on one column
-COMMON = 0.2  # the share of transfers from which an oddity looks like a misread file
+MAX_NAMES_SHOWN = 8
+MISREAD_SHARE = 0.2  # the share of transfers from which an oddity looks like a misread file
 
 
 def check_site(folder: Path) -> list[str]:
+    """The lines that `fedgat check` prints for a site: a summary, notes and warnings."""
     ledger, config = read_ledger(folder), Config()
     periods = _periods_alone(ledger, config)
     split = split_rows(ledger, periods, config.validation_share, config.seed)
     mistakes = [
         *_label_mistakes(ledger, split),
-        *_giveaways(ledger, split),
+        *_giveaway_mistakes(ledger, split),
         *_column_mistakes(ledger, split),
         *_transfer_mistakes(ledger),
     ]
-    return [
-        f"Site {ledger.name}",
-        *(f"  {line}" for line in _summary(ledger, periods, split)),
-        *(f"  Note: {note}" for note in ledger.notes),
-        *(f"  Warning: {mistake}" for mistake in mistakes),
-        *["  No likely mistakes found."] * (not mistakes),
+    lines = [
+        *_contents_summary(ledger),
+        _split_summary(ledger, periods),
+        *_label_summary(ledger, split),
+        *(f"Note: {note}" for note in ledger.notes),
+        *(f"Warning: {mistake}" for mistake in mistakes),
     ]
+    if not mistakes:
+        lines.append("No likely mistakes found.")
+    return [f"Site {ledger.name}", *(f"  {line}" for line in lines)]
 
 
 def _periods_alone(ledger: Ledger, config: Config) -> Periods:
-    span = period_of(ledger.rows.time)
+    """How the site's rows would be split if it trained with no other."""
     if ledger.rows.split is not None:
         return Periods("column", [], 1)
-    cuts = span and find_cuts(time_counter(ledger, []), span, config.validation_share)
-    return Periods("per-site", cuts, 1) if cuts else Periods("random", [], 1)
+    span = period_of(ledger.rows.time)
+    if span:
+        cuts = find_cuts(time_counter(ledger, members=[]), span, config.validation_share)
+        if cuts:
+            return Periods("per-site", cuts, 1)
+    return Periods("random", [], 1)
 
 
-def _summary(ledger: Ledger, periods: Periods, split: NDArray[np.int8]) -> Iterator[str]:
-    def when(time: float) -> str:
-        return format_time(time, ledger.clock, ledger.time_unit)
-
-    nodes, listed = f"Nodes: {ledger.owned:,}", ledger.listed.sum()
+def _contents_summary(ledger: Ledger) -> Iterator[str]:
+    """Lines on the site's accounts, transfers, period and columns."""
+    nodes = f"Nodes: {ledger.owned:,}"
+    listed = ledger.listed.sum()
     if listed != ledger.owned:
         nodes += f" ({listed:,} in the node table)"
     if others := len(ledger.nodes) - ledger.owned:
@@ -58,27 +67,37 @@ def _summary(ledger: Ledger, periods: Periods, split: NDArray[np.int8]) -> Itera
     yield nodes
     if len(ledger.edges):
         crossing = np.maximum(ledger.source, ledger.target) >= ledger.owned
-        allowed = "allowed"
-        if not (ledger.policy.exchange and ledger.policy.allows_vectors(deployed=False)):
-            allowed = "not allowed"
-        elif not ledger.policy.allows_vectors(deployed=True):
-            allowed = "allowed in simulation only, without `vectors = true`"
+        allowed = _exchange_status(ledger.policy)
         yield f"Transfers: {len(crossing):,}, {crossing.mean():.1%} cross-site; exchange {allowed}"
     if span := period_of(ledger.nodes.time, ledger.edges.time):
-        yield f"Period: {when(span[0])} to {when(span[1])}"
+        yield f"Period: {_time_text(ledger, span[0])} to {_time_text(ledger, span[1])}"
     for kind, table in (("Node", ledger.nodes), ("Transfer", ledger.edges)):
         for what, names in (("features", table.numbers), ("categories", table.categories)):
             if names:
-                yield f"{kind} {what} ({len(names)}): {_some([*names])}"
+                yield f"{kind} {what} ({len(names)}): {_short_list(list(names))}"
     if ledger.links:
         yield f"Links: {'; '.join(ledger.links)}"
+
+
+def _exchange_status(policy: Policy) -> str:
+    if not policy.exchange or not policy.allows_vectors(deployed=False):
+        return "not allowed"
+    if not policy.allows_vectors(deployed=True):
+        return "allowed in simulation only, without `vectors = true`"
+    return "allowed"
+
+
+def _split_summary(ledger: Ledger, periods: Periods) -> str:
     if periods.by_time:
-        train, validation = map(when, periods.ends)
-        yield f"Split, if alone: by time; training until {train}, validation until {validation}"
-    elif periods.kind == "column":
-        yield "Split: by the split column"
-    else:
-        yield "Split, if alone: at random, since the labelled rows have no usable times"
+        train, validation = (_time_text(ledger, end) for end in periods.ends)
+        return f"Split, if alone: by time; training until {train}, validation until {validation}"
+    if periods.kind == "column":
+        return "Split: by the split column"
+    return "Split, if alone: at random, since the labelled rows have no usable times"
+
+
+def _label_summary(ledger: Ledger, split: NDArray[np.int8]) -> Iterator[str]:
+    """For each label, its counts in each split."""
     kind = "nodes" if ledger.labelled == "nodes" else "transfers"
     for name, labels in _labels(ledger):
         yield f"Label {name}, on {kind}:"
@@ -90,7 +109,12 @@ def _summary(ledger: Ledger, periods: Periods, split: NDArray[np.int8]) -> Itera
             )
 
 
+def _time_text(ledger: Ledger, time: float) -> str:
+    return format_time(time, ledger.clock, ledger.time_unit)
+
+
 def _labels(ledger: Ledger) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    """Each label's name and column."""
     assert ledger.rows.labels is not None
     return zip(ledger.label_names, ledger.rows.labels.T, strict=True)
 
@@ -129,20 +153,25 @@ def _column_mistakes(ledger: Ledger, split: NDArray[np.int8]) -> Iterator[str]:
         known = values[used & ~np.isnan(values)]
         if not len(known):
             blank.append(name)
-        elif len(known) > 100 and np.ptp(known) == len(known) - 1 == len(np.unique(known)) - 1:
+        elif len(known) > 100 and _is_consecutive(known):
             yield f"'{name}' counts the rows, like an id. It will not carry over to new rows."
     if blank:
-        yield f"Blank in every row: {_some(blank)}."
+        yield f"Blank in every row: {_short_list(blank)}."
     for name, category in rows.categories.items():
         if len(category.values) > max(100, 0.9 * used.sum()):
             yield f"'{name}' has a different value in almost every row, like an id."
+
+
+def _is_consecutive(values: Floats) -> bool:
+    """Whether the values are all different, and span what as many row numbers would."""
+    return np.ptp(values) == len(values) - 1 and len(np.unique(values)) == len(values)
 
 
 def _transfer_mistakes(ledger: Ledger) -> Iterator[str]:
     edges, ends = ledger.edges, np.concatenate([ledger.source, ledger.target])
     if len(edges) and ledger.listed.any() and not ledger.listed[ends[ends != NO_ONE]].any():
         yield "No transfer names an account of [nodes]. Are ids written the same way in both?"
-    if ledger.amount is not None and np.sum(ledger.amount < 0) > COMMON * len(edges):
+    if ledger.amount is not None and np.sum(ledger.amount < 0) > MISREAD_SHARE * len(edges):
         yield (
             f"{np.mean(ledger.amount < 0):.0%} of amounts are negative. If the sign says who "
             "paid, swap the ends of those rows in a query, and drop the sign."
@@ -150,62 +179,30 @@ def _transfer_mistakes(ledger: Ledger) -> Iterator[str]:
     if ledger.amount is not None and edges.time is not None:
         between = (ledger.source != NO_ONE) & (ledger.target != NO_ONE)
         keys = edges.keys[between & (np.maximum(ledger.source, ledger.target) < ledger.owned)]
-        if (repeats := len(keys) - len(pd.unique(keys))) > COMMON * len(keys):
+        repeats = len(keys) - len(pd.unique(keys))
+        if repeats > MISREAD_SHARE * len(keys):
             yield (
                 f"{repeats:,} transfers repeat another's ends, time and amount. A statement lists "
                 "a transfer between two own accounts twice: keep one in a query."
             )
 
 
-def _giveaways(ledger: Ledger, split: NDArray[np.int8]) -> Iterator[str]:
-    rows, seen = ledger.rows, (split >= TRAIN) & (split < TEST)  # test labels choose nothing
-    numbers = dict(rows.numbers)
-    if ledger.labelled == "edges" and ledger.amount is not None:
-        numbers[ledger.columns["edges.amount"]] = ledger.amount
+def _giveaway_mistakes(ledger: Ledger, split: NDArray[np.int8]) -> Iterator[str]:
+    seen = (split >= TRAIN) & (split < TEST)  # test labels choose nothing
     for label, labels in _labels(ledger):
         used = seen & ~np.isnan(labels)
         is_case = labels[used] == 1
         if min(is_case.sum(), (~is_case).sum()) < FEW_CASES / 2:
             continue
-        found = [n for n, values in numbers.items() if _one_cut(values[used], is_case) > GIVEAWAY]
-        found += [
-            name
-            for name, category in rows.categories.items()
-            if _some_values(category.codes[used], is_case) > GIVEAWAY
-        ]
-        for name in found:
+        for name in giveaway_columns(ledger, used, is_case):
             yield (
                 f"'{name}' gives the label '{label}' away. If it is only filled in after "
                 "a case is known, remove it from site.toml."
             )
 
 
-def _one_cut(values: Floats, is_case: NDArray[np.bool_]) -> float:
-    """How well the best rule of the form `value >= x` does, with blanks on either side."""
-    cases, others = np.sort(values[is_case]), np.sort(values[~is_case])  # blanks go last
-    cuts = np.append(cases, np.nan)
-    blanks = np.array([np.isnan(cases).sum(), np.isnan(others).sum()])[:, None]
-    below = np.hstack(
-        [[np.searchsorted(v, cuts, side) for v in (cases, others)] for side in ("left", "right")]
-    )
-    below = np.minimum(below, [[len(cases)], [len(others)]] - blanks)
-    hits, misses = np.hstack([below, below + blanks])
-    return float(np.abs(_correlation(hits, misses, is_case)).max())
-
-
-def _some_values(codes: NDArray[np.int32], is_case: NDArray[np.bool_]) -> float:
-    """How well a row is told by the other rows with its value, so that an id tells nothing."""
-    rows, cases = (np.bincount(codes + 1, weights)[codes + 1] for weights in (None, is_case))
-    said = 2 * (cases - is_case) > rows - 1
-    return float(_correlation(np.sum(said & is_case), np.sum(said & ~is_case), is_case))
-
-
-def _correlation(hits: ArrayLike, misses: ArrayLike, is_case: NDArray[np.bool_]) -> Floats:
-    """Matthews' correlation with the label, of a rule that picks these cases and other rows."""
-    cases, total, picked = float(is_case.sum()), len(is_case), np.add(hits, misses, dtype=float)
-    spread = np.sqrt(cases * (total - cases) * picked * (total - picked))
-    return (np.multiply(hits, total) - picked * cases) / np.maximum(spread, 1)
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:8]) + ", ..." * (len(names) > 8)
+def _short_list(names: list[str]) -> str:
+    shown = names[:MAX_NAMES_SHOWN]
+    if len(names) > MAX_NAMES_SHOWN:
+        shown.append("...")
+    return ", ".join(shown)

@@ -5,12 +5,11 @@ import re
 import textwrap
 from pathlib import Path
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedgat_app.data.onboarding.guess import ACCOUNT, LABEL, SHARED, Guess, guess_tables
-from fedgat_app.data.onboarding.survey import DATE, NUMBER, survey
-from fedgat_app.data.read.text import sql_text
+from fedgat_app.data.onboarding.guess import TableGuess, guess_inputs, guess_tables
+from fedgat_app.data.onboarding.survey import survey
+from fedgat_app.data.read.text import as_text, sql_text
 from fedgat_app.data.spec import SITE_FILE, is_site_name
 from fedgat_app.errors import FedGATError
 
@@ -53,6 +52,7 @@ def draft_site(folder: Path) -> Path:
 
 
 def _compose(folder: Path) -> str:
+    """The text of a site.toml for this folder."""
     groups, problems = survey(folder)
     if not groups:
         raise FedGATError(problems[0] if problems else f"{folder} has no CSV or Parquet file.")
@@ -62,57 +62,73 @@ def _compose(folder: Path) -> str:
     return "\n".join([preamble + _comment(problems), *map(_render, drafts), POLICY])
 
 
-def _site_name(folder: Path, table: Guess) -> str:
+def _site_name(folder: Path, table: TableGuess) -> str:
     """The bank that is at one end of every transfer, or else the folder's name."""
-    names = [re.sub(r"[^\w.&-]+", "-", folder.resolve().name)[:60].strip(".&-"), "site"]
-    if (source := table.keys.get("source-site")) and (target := table.keys.get("target-site")):
-        ends = [table.group.cells[name].cast(pa.string()) for name in (source, target)]
-        for bank in filter(None, (end[0].as_py() for end in ends if len(end))):
-            at_an_end = pc.or_kleene(*(pc.equal(end, bank) for end in ends))
-            if pc.all(at_an_end.fill_null(False)).as_py():
-                names.insert(0, bank)
-    return next(filter(is_site_name, names))
+    folder_name = re.sub(r"[^\w.&-]+", "-", folder.resolve().name)[:60].strip(".&-")
+    candidates = [*_banks_in_every_transfer(table), folder_name, "site"]
+    return next(filter(is_site_name, candidates))
 
 
-def _render(draft: Guess) -> str:
-    group = draft.group
+def _banks_in_every_transfer(table: TableGuess) -> list[str]:
+    """Those of the first transfer's two banks that hold an end of all, the payee's first."""
+    columns = [table.keys.get("target-site"), table.keys.get("source-site")]
+    if not all(columns) or not table.group.cells.num_rows:
+        return []
+    targets, sources = (as_text(table.group.cells[name]) for name in columns)
+    banks = []
+    for bank in (targets[0].as_py(), sources[0].as_py()):
+        if not bank:
+            continue
+        at_an_end = pc.or_kleene(pc.equal(sources, bank), pc.equal(targets, bank))
+        if pc.all(at_an_end.fill_null(False)).as_py():
+            banks.append(bank)
+    return banks
+
+
+def _render(draft: TableGuess) -> str:
+    """`[nodes]` or `[edges]` as commented TOML."""
     lines = [f"[{draft.kind}]\n{_comment(draft.remarks)}".rstrip()]
     if draft.derived:
-        columns = ["t.*", *(f"{sql} as {name}" for name, sql in draft.derived.items())]
-        query = [
-            "select " + ",\n    ".join(columns),
-            f"from {draft.rows or sql_text(group.pattern)} t",
-        ]
-        text = "\n".join(query + draft.joins + draft.filters)
-        plain = "'''" not in text and text.replace("\n", "").isprintable()
-        lines.append(f"query = '''\n{text}\n'''" if plain else f"query = {_toml(text)}")
+        lines.append(f"query = {_toml_block(_query(draft))}")
     else:
-        lines.append(f"file = {_toml(group.pattern)}")
+        lines.append(f"file = {_toml(draft.group.pattern)}")
     for key, column in draft.keys.items():
         if column:
             line = f"{key} = {_toml(column)}"
             lines.append(f"{line:<29} # {HINTS[key]}" if key in HINTS else line)
-    # Ids would be learned by heart, and a column named after fraud may give the label away.
-    unsafe = {*group.named(f"{LABEL} {ACCOUNT} id ref index confirmed split", "type age balance")}
-    shared = group.named(SHARED, "type") if draft.kind == "nodes" else []
-    usable = [name for name in group.free if name not in unsafe and group.sample(name)]
-    usable = [name for name in usable if not group.holds(name, DATE)]
-    features = [name for name in usable if name not in shared and group.holds(name, NUMBER)]
-    most = min(1000, max(group.cells.num_rows // 2, 2))
-    categories = [n for n in usable if n not in features and len(group.values(n)) <= most]
+    features, categories, links = guess_inputs(draft)
     lines.append(f"features = {_toml(features)}   # numbers")
     lines.append(f"categories = {_toml(categories)}")
-    if shared:
-        lines.append(f"# links = {_toml([[name] for name in shared])}   # joins rows equal on one")
-    unused = [name for name in group.free if name not in features + categories]
-    return "\n".join(lines) + "\n" + _comment([f"Not used: {', '.join(unused)}"] if unused else [])
+    if links:
+        lines.append(f"# links = {_toml([[name] for name in links])}   # joins rows equal on one")
+    text = "\n".join(lines) + "\n"
+    unused = [name for name in draft.group.free if name not in features + categories]
+    if unused:
+        text += _comment([f"Not used: {', '.join(unused)}"])
+    return text
+
+
+def _query(draft: TableGuess) -> str:
+    """The SELECT that adds a table's derived columns to its own."""
+    columns = ["t.*", *(f"{sql} as {name}" for name, sql in draft.derived.items())]
+    select = "select " + ",\n    ".join(columns)
+    rows = draft.rows or sql_text(draft.group.pattern)
+    return "\n".join([select, f"from {rows} t", *draft.joins, *draft.filters])
 
 
 def _comment(sentences: list[str]) -> str:
+    """Sentences as wrapped TOML comments, with a space for each unprintable character."""
     printable = ("".join(c if c.isprintable() else " " for c in text) for text in sentences)
     return "".join(f"# {line}\n" for text in printable for line in textwrap.wrap(text, 96))
 
 
+def _toml_block(text: str) -> str:
+    """Text as a TOML string over several lines, or on one if it needs escapes."""
+    if "'''" in text or not text.replace("\n", "").isprintable():
+        return _toml(text)
+    return f"'''\n{text}\n'''"
+
+
 def _toml(value: object) -> str:
-    """JSON's strings and lists are TOML's too, but for one control character."""
+    """A string or list as TOML. JSON's are TOML's too, but for one control character."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
