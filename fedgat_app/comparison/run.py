@@ -26,7 +26,7 @@ from fedgat_app.comparison.comparison_folder import (
     opened,
 )
 from fedgat_app.comparison.figures import draw_figures
-from fedgat_app.comparison.grid import Grid, make_grid
+from fedgat_app.comparison.grid import SettingsGrid, make_grid
 from fedgat_app.config import Config, Scalar
 from fedgat_app.data.read.reader import read_ledger
 from fedgat_app.data.spec import find_sites
@@ -115,7 +115,7 @@ def _survey(folders: dict[str, Path]) -> tuple[dict[str, str], tuple[str | None,
     return fingerprints, clock
 
 
-def _tasks(grid: Grid) -> list[CellTask]:
+def _tasks(grid: SettingsGrid) -> list[CellTask]:
     """Seed by seed, so that an interrupted comparison can be finished with fewer."""
     return [
         task
@@ -128,7 +128,9 @@ def _tasks(grid: Grid) -> list[CellTask]:
     ]
 
 
-def _load_trials(grid: Grid, path_of: Callable[[str, Config], Path]) -> list[summary.SettingRuns]:
+def _load_trials(
+    grid: SettingsGrid, path_of: Callable[[str, Config], Path]
+) -> list[summary.SettingRuns]:
     load = cache(partial(Cell.load, arrays={}))
     return [
         summary.SettingRuns(

@@ -8,8 +8,13 @@ from fedgat_app.models.shape import Layout
 VECTOR = 8  # the width of a learned vector for one column
 
 
+def side_by_side(parts: list[Tensor]) -> Tensor:
+    """Join matrices along their columns. A lone one is not copied."""
+    return torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
+
+
 class Columns(nn.Module):
-    """[rows, columns] → [rows, width]. A category becomes a learned vector.
+    """Turns encoded columns into a vector. A category becomes a learned vector.
 
     A standardised number stays as it is. A binned one becomes its rank and a mark if blank:
     cheap enough for all of a batch's neighbours.
@@ -31,19 +36,20 @@ class Columns(nn.Module):
         self.width = layout.numbers + len(layout.bins) + VECTOR * len(layout.categories)
 
     def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        """[rows, columns] → [rows, width], in `dtype`."""
         numbers = x[:, : self.numbers]
         parts = self.of_binned(numbers) if len(self.bins) else [numbers]
         if self.vectors is not None:
             codes = x[:, self.numbers :].long() + self.first_code
-            parts.append(
-                self.vectors.weight.index_select(0, codes.flatten()).view(
-                    len(x), codes.shape[1] * VECTOR
-                )
-            )
-        return (torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]).to(dtype)
+            vectors = self.vectors.weight.index_select(0, codes.flatten())
+            parts.append(vectors.view(len(x), codes.shape[1] * VECTOR))
+        return side_by_side(parts).to(dtype)
 
     def of_binned(self, position: Tensor) -> list[Tensor]:
-        return [(position.clamp(min=0) * (2 / self.bins)).sub_(1), position.clamp(max=0)]
+        """[rows, numbers] → two such: the rank from -1 to 1, and -1 for a blank or else 0."""
+        rank = (position.clamp(min=0) * (2 / self.bins)).sub_(1)
+        blank = position.clamp(max=0)
+        return [rank, blank]
 
 
 class PiecewiseColumns(Columns):
@@ -63,11 +69,13 @@ class PiecewiseColumns(Columns):
             self.width = VECTOR * layout.columns
 
     def of_binned(self, position: Tensor) -> list[Tensor]:
+        """[rows, numbers] → one matrix, [rows, numbers * VECTOR]."""
         # A value lies on one ramp, with those before it at +½ and those after it at -½.
         columns, count, _ = self.ramps.shape
         foot = self.bias + self.ramps.cumsum(1) - self.ramps - self.ramps.sum(1, keepdim=True) / 2
         ramp = (position + 1).floor_().clamp_(max=count - 1)
         risen = (position + 1 - ramp).view(-1, 1)
         index = (ramp.long() + count * torch.arange(columns, device=ramp.device)).view(-1)
-        start, slope = (table.flatten(0, 1).index_select(0, index) for table in (foot, self.ramps))
+        start = foot.flatten(0, 1).index_select(0, index)
+        slope = self.ramps.flatten(0, 1).index_select(0, index)
         return [torch.addcmul(start, risen, slope).relu_().view(len(position), columns * VECTOR)]
