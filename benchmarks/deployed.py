@@ -12,7 +12,8 @@ from pathlib import Path
 
 from fedgat_app import api
 from fedgat_app.data.generate import generate_sites
-from fedgat_app.storage.janitor import Janitor, free_port
+from fedgat_app.engines.flower.environment import free_port
+from fedgat_app.storage.janitor import Janitor
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 import cluster as harness

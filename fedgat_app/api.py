@@ -12,7 +12,7 @@ from fedgat_app.config import Config, Scalar
 from fedgat_app.data.spec import find_sites
 from fedgat_app.engines.cores import divide_cores
 from fedgat_app.errors import FedGATError
-from fedgat_app.progress import Listener
+from fedgat_app.progress import Listener, RoundDone
 from fedgat_app.storage.janitor import Janitor
 from fedgat_app.storage.run_folder import remove_scratch, run_folder, tidied
 from fedgat_app.storage.staged import check_free, staged
@@ -34,20 +34,38 @@ def train(
     *,
     engine: str = "inline",
     say: Callable[[str], None] = _quiet,
+    on_round: Callable[[RoundDone], None] | None = None,
 ) -> dict[str, Any]:
-    """Train a federation of these sites into the folder `out`, and return its metrics."""
+    """Train a federation of these sites, simulated on this machine.
+
+    Args:
+        sites: A site folder, or a folder of them.
+        out: The folder for the run. It must be new or empty, and appears when the run is whole.
+        settings: Values by the keys in docs/settings.md, such as `{"rounds": 10}`.
+        engine: "inline" runs the sites in this process, and "flower" in Flower's simulation on
+            Ray. Both give the same model.
+        say: Called with each line of news. By default nothing is shown.
+        on_round: Called with each finished round. Without it, `say` gets a line for the round.
+
+    Returns:
+        The run's metrics, as in `out/metrics.json`.
+
+    Raises:
+        FedGATError: For a mistake in the settings or the data, or a run that failed.
+    """
     sites, out = Path(sites).resolve(), Path(out).resolve()
     config = replace(Config.from_settings(settings or {}), sites=str(sites), out=str(out))
     if config.from_:
         config = replace(config, from_=str(Path(config.from_).resolve()))
     folders = find_sites(sites)
     check_free(out)
+    listener = Listener(say, on_round)
     if engine == "flower":
         from fedgat_app.engines.flower.simulation import simulate
 
         workers, _threads = divide_cores(len(folders), config.threads)
         with tidied(out):
-            simulate(config.settings(), nodes=len(folders), workers=workers, on_line=say)
+            simulate(config.settings(), nodes=len(folders), workers=workers, listener=listener)
     elif engine == "inline":
         from fedgat_app.engines.inline import inline_federation
         from fedgat_app.federation.training import run_federation
@@ -58,7 +76,8 @@ def train(
             run_folder(out, resume=config.resume) as run,
             inline_federation(folders, run, threads=config.threads) as (roster, _),
         ):
-            write_results(run_federation(roster, config, run, Listener(say)), run)
+            metrics = run_federation(roster, config, run, listener)
+            write_results(metrics, run)
     else:
         raise FedGATError(f"The engine is flower or inline, not '{engine}'.")
     return json.loads((out / "metrics.json").read_bytes())

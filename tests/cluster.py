@@ -13,8 +13,8 @@ import pytest
 
 from fedgat_app.data.spec import find_sites
 from fedgat_app.deployment.services import switches
+from fedgat_app.engines.flower.environment import free_port
 from fedgat_app.site.context import simulated_sketch_key
-from fedgat_app.storage.janitor import free_port
 
 ROOT = Path(__file__).resolve().parents[1]
 PATIENCE = 240  # seconds, for anything at all
@@ -117,6 +117,6 @@ class Cluster:
         """kill -9 of the service and all that it started, except the janitor of its folders."""
         for process in self.family(party):
             with suppress(psutil.NoSuchProcess):
-                if not any(word.endswith("processes.py") for word in process.cmdline()):
+                if not any(word.endswith("janitor.py") for word in process.cmdline()):
                     process.kill()
         self.processes[party].wait()

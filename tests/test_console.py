@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
+from fedgat_app.progress import RoundDone
 from fedgat_app.report.console import RoundBar, print_summary
 from fedgat_app.report.plots import write_plots
 
@@ -70,18 +71,18 @@ def test_piped_progress_is_sparse_and_ends_on_the_last_round(screen):
     with RoundBar() as bar:
         bar.note(AWKWARD)
         for done in range(1, 48):
-            bar.update(done, 200, AWKWARD)
-    assert read() == [SHOWN, *(f"Round {done}/200  {SHOWN}" for done in (1, 20, 40, 47))]
+            bar.update(RoundDone(done, 200, 0.5, None))
+    assert read() == [SHOWN, *(f"Round {done}/200  loss 0.5000" for done in (1, 20, 40, 47))]
 
 
-def test_a_terminal_gets_a_bar_with_the_text_as_it_is(screen):
+def test_a_terminal_gets_a_bar_and_notes_as_they_are(screen):
     read = screen(terminal=True)
     with RoundBar() as bar:
-        bar.update(3, 4, AWKWARD)
-        bar.note("[red]noted")
+        bar.update(RoundDone(3, 4, 0.5, 0.25))
+        bar.note(AWKWARD)
     shown = "\n".join(read())
-    assert re.search(r"Round 3/4 ━+.*" + re.escape(SHOWN), shown)
-    assert "[red]noted" in shown
+    assert re.search(r"Round 3/4 ━+.*loss 0\.5000, validation PR-AUC 0\.250", shown)
+    assert SHOWN in shown
     assert "\x1b[2J" not in shown
 
 

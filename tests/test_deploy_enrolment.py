@@ -11,9 +11,10 @@ from io import BytesIO
 import pytest
 import yaml
 from cluster import ROOT, needs
-from flwr.app import ConfigRecord, Context, Message, RecordDict
+from flwr.app import Context, Message, RecordDict
 from flwr.cli.build import build_fab_from_disk
 from flwr.cli.config_utils import load_and_validate
+from flwr.common.config import get_fused_config_from_fab
 from flwr.supercore.constant import TaskType
 from flwr.supercore.fab import Fab
 from flwr.supercore.run import Run
@@ -27,6 +28,7 @@ from fedgat_app.deployment.identity import builds
 from fedgat_app.deployment.identity.enrolment import Card, Federation, fingerprint
 from fedgat_app.deployment.identity.homes import Bank, Coordinator
 from fedgat_app.engines.direct import stand_in_for_flower
+from fedgat_app.engines.flower.node import NodeSetup
 from fedgat_app.errors import FedGATError, Refusal
 from fedgat_app.protocol import carrier
 
@@ -117,7 +119,7 @@ def test_files_survive_mail_and_a_wrong_file_is_named(parties, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("order", "settings", "message"),
+    ("options", "settings", "message"),
     [
         ({}, {"out": "../up"}, "not a run's name"),
         ({}, {"out": "x.partial"}, "not a run's name"),
@@ -130,9 +132,9 @@ def test_files_survive_mail_and_a_wrong_file_is_named(parties, tmp_path):
         ({"banks": ["z"]}, {}, "z is not one of the banks: a, b"),
     ],
 )
-def test_a_mistaken_run_is_refused_before_any_bank_hears(parties, order, settings, message):
+def test_a_mistaken_run_is_refused_before_any_bank_hears(parties, options, settings, message):
     with pytest.raises(FedGATError, match=message):
-        RunOptions(**order).check(parties[0], Config.from_settings({"out": "x"} | settings))
+        RunOptions(**options).check(parties[0], Config.from_settings({"out": "x"} | settings))
 
 
 def test_a_command_says_when_the_coordinator_is_not_running(parties):
@@ -178,13 +180,19 @@ def test_a_bank_approves_exactly_its_own_build():
     assert not may_run(*offered(own, primary_task_type=TaskType.AGENT_APP), files)
 
 
+def test_a_setting_with_a_dot_survives_the_bundle():
+    settings = {"model": "own:Net", "model.depth": 3}
+    content = builds.bundle(builds.installed_files(), settings)
+    assert get_fused_config_from_fab(content, Run.create_empty(1)) == settings
+
+
 @pytest.mark.parametrize("kind", [carrier.ROLL_CALL, carrier.MESSAGE_TYPE])
 def test_a_bank_does_not_answer_the_simulation_s_messages(kind, tmp_path):
     stand_in_for_flower()
-    paths = ConfigRecord({"sites": str(tmp_path), "run": str(tmp_path), "threads": 1})
+    setup = NodeSetup(str(tmp_path), str(tmp_path), threads=1, use_actors=False)
     context = Context(1, 2, {NODE_CONFIG_KEY: str(tmp_path)}, RecordDict(), {})
     with pytest.raises(Refusal, match="only over the live link"):
-        client_app.app(Message(RecordDict({"paths": paths}), 2, kind), context)
+        client_app.app(Message(setup.records(), 2, kind), context)
 
 
 def mounts(service):

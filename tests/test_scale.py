@@ -24,6 +24,7 @@ from fedgat_app.engines.flower.simulation import simulate
 from fedgat_app.features import walks
 from fedgat_app.metrics import areas
 from fedgat_app.models.network import Network
+from fedgat_app.progress import Listener
 from fedgat_app.site import context
 from fedgat_app.site.jobs import score
 from fedgat_app.storage.store import Store
@@ -189,7 +190,12 @@ def test_no_site_is_read_or_prepared_twice_whichever_process_is_asked(sites, tmp
 def test_workers_behind_one_node_give_the_inline_model(sites, tmp_path):
     settings = QUICK | {"batch-size": 32, "exchange": "stale", "trees": False}
     paths = {"sites": str(sites), "out": str(tmp_path / "flower")}
-    simulate(Config.from_settings(settings | paths).settings(), nodes=2, workers=1, on_line=print)
+    simulate(
+        Config.from_settings(settings | paths).settings(),
+        nodes=2,
+        workers=1,
+        listener=Listener(print),
+    )
     api.train(sites, tmp_path / "inline", settings)
     models = (tmp_path / run / "model.safetensors" for run in ("flower", "inline"))
     assert filecmp.cmp(*models, shallow=False)

@@ -17,8 +17,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from fedgat_app.engines.flower.simulation import SWITCHES, _Simulation, simulate
+from fedgat_app.engines.flower.environment import SWITCHES
+from fedgat_app.engines.flower.simulation import _SimulationProcess, simulate
+from fedgat_app.engines.flower.watch import Watch
 from fedgat_app.errors import FedGATError
+from fedgat_app.progress import Listener, RoundDone
 
 ROOT = Path(__file__).parents[1]
 TOY = ROOT / "tests" / "toy_app"
@@ -50,7 +53,7 @@ def temp(tmp_path, monkeypatch):
 
 def failure(config, package=TOY):
     with pytest.raises(FedGATError) as caught:
-        simulate(config, nodes=1, workers=1, on_line=print, package=package)
+        simulate(config, nodes=1, workers=1, listener=Listener(print), package=package)
     return str(caught.value)
 
 
@@ -64,7 +67,8 @@ def test_a_run_is_private_whatever_the_shell_holds(temp, tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     go = tmp_path / "go"
     config = {"do": "work", "go": str(go), "nodes": 3, "a-b": "C:\\é \"x\" 'y'=\n", "f": 1e-5}
-    lines = []
+    config |= {"model": "own:Net", "model.depth": 3}
+    lines, rounds = [], []
 
     def on_line(line):
         lines.append(line)
@@ -74,13 +78,14 @@ def test_a_run_is_private_whatever_the_shell_holds(temp, tmp_path, monkeypatch):
         address = f"127.0.0.1:{outsider.getsockname()[1]}"
         monkeypatch.setenv("http_proxy", f"http://{address}")
         monkeypatch.setenv("RAY_ADDRESS", address)
-        simulate(config, nodes=3, workers=2, on_line=on_line, package=TOY)
+        simulate(config, nodes=3, workers=2, listener=Listener(on_line, rounds.append), package=TOY)
         outsider.setblocking(False)
         with pytest.raises(BlockingIOError):
             outsider.accept()
 
     received, replies, replies_of_dying_workers = map(json.loads, lines)
     assert received == config
+    assert rounds == [RoundDone(1, 2, 0.5, None)]
     assert len(replies) == 3
     assert len({reply["pid"] for reply in replies}) == 2
     assert replies_of_dying_workers == [None] * 3
@@ -90,6 +95,23 @@ def test_a_run_is_private_whatever_the_shell_holds(temp, tmp_path, monkeypatch):
         assert environment["CUDA_VISIBLE_DEVICES"] == "0"
         assert environment["FLWR_TELEMETRY_ENABLED"] == "0"
         assert not Path(environment["RAY_TMPDIR"]).exists()
+
+
+def test_a_watch_keeps_rounds_and_lines_apart_and_in_order(tmp_path):
+    done = RoundDone(2, 30, 0.25, 0.5)
+
+    def serve(listener):
+        listener.say("Round 1/30: only text")
+        listener.round_done(done)
+        print("unfinished", end="")
+
+    Watch(tmp_path).record(serve)
+    lines, rounds = [], []
+    Watch(tmp_path).relay(Listener(lines.append, rounds.append))
+    assert (lines, rounds) == (["Round 1/30: only text", "unfinished"], [done])
+    lines.clear()
+    Watch(tmp_path).relay(Listener(lines.append))
+    assert lines[1] == "Round 2/30: loss 0.2500, validation PR-AUC 0.500"
 
 
 def test_two_runs_at_once_each_report_their_own_failure(temp):
@@ -109,7 +131,7 @@ def test_the_end_of_another_child_is_not_taken_for_the_simulations():
     with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE) as parent:
         children = psutil.Process(parent.pid).children
         wait_until(lambda: [child.status() for child in children()] == [psutil.STATUS_ZOMBIE])
-        simulation = _Simulation(parent)
+        simulation = _SimulationProcess(parent)
         assert [simulation.died(), simulation.died()] == [False, False]
 
 
@@ -124,7 +146,7 @@ def test_a_failed_import_is_named_without_a_traceback(temp, tmp_path):
 
 OWNER = """
 import os, signal, time
-from fedgat_app.engines.processes import Janitor
+from fedgat_app.storage.janitor import Janitor
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup it would be ignored

@@ -116,7 +116,7 @@ def audit(path: Path) -> None:
 
 def _train(sites: Path, out: Path, settings: dict[str, str], engine: str) -> dict[str, Any]:
     with RoundBar() as bar:
-        return api.train(sites, out, settings, engine=engine, say=bar.note)
+        return api.train(sites, out, settings, engine=engine, say=bar.note, on_round=bar.update)
 
 
 def parse_settings(pairs: list[str]) -> dict[str, str]:

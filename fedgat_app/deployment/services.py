@@ -23,10 +23,10 @@ from fedgat_app.deployment import HOME_VARIABLE, NODE_CONFIG_KEY, SOCKET_VARIABL
 from fedgat_app.deployment.identity import builds
 from fedgat_app.deployment.identity.enrolment import FEDERATION_FILE, Federation, split_address
 from fedgat_app.deployment.identity.homes import CA_FILE, Bank, Coordinator, Home
-from fedgat_app.engines.flower.simulation import SWITCHES
+from fedgat_app.engines.flower.environment import SWITCHES, free_port
 from fedgat_app.errors import FedGATError
 from fedgat_app.progress import Say
-from fedgat_app.storage.janitor import Janitor, free_port, remove
+from fedgat_app.storage.janitor import Janitor, remove
 
 FLOWER_LOG, PROXY_LOG = "flower.log", "proxy.log"
 POLL_SECONDS, RETRY_SECONDS, GOODBYE_SECONDS = 0.25, 3, 10

@@ -14,6 +14,8 @@ from rich.progress import (
 )
 from rich.table import Column, Table
 
+from fedgat_app.progress import RoundDone
+
 FIGURES = {
     "pr_auc": "PR-AUC",
     "roc_auc": "ROC-AUC",
@@ -53,8 +55,8 @@ class RoundBar:
             refresh_per_second=4,
         )
         self._task = self._progress.add_task("Starting", total=None)
-        self._last_step: int | None = None
-        self._unprinted: str | None = None
+        self._last_tenth: int | None = None
+        self._unprinted: str | None = None  # the latest round's line, if it was skipped
 
     def __enter__(self) -> Self:
         if self._console.is_interactive:
@@ -66,17 +68,17 @@ class RoundBar:
             self._progress.stop()
         self._print_latest()
 
-    def update(self, done: int, total: int, text: str) -> None:
-        """Show that `done` of `total` rounds are over, with `text` beside the count."""
+    def update(self, done: RoundDone) -> None:
+        """Show that a round is over, with its figures beside the count."""
         if self._console.is_interactive:
             self._progress.update(
-                self._task, completed=done, total=total, description=printable(text)
+                self._task, completed=done.number, total=done.total, description=done.figures()
             )
             return
-        self._unprinted = f"Round {done}/{total}  {printable(text)}"
-        step = done * PLAIN_LINES // max(total, 1)
-        if step != self._last_step:
-            self._last_step = step
+        self._unprinted = f"Round {done.number}/{done.total}  {done.figures()}"
+        tenth = done.number * PLAIN_LINES // max(done.total, 1)
+        if tenth != self._last_tenth:
+            self._last_tenth = tenth
             self._print_latest()
 
     def note(self, text: str) -> None:

@@ -24,8 +24,9 @@ from small_sites import PAYMENT_KEYS, altered, payments, with_policy, write_site
 from fedgat_app import api
 from fedgat_app.comparison.run import compare
 from fedgat_app.data.generate import generate_sites
+from fedgat_app.engines.flower.environment import free_port
 from fedgat_app.errors import FedGATError
-from fedgat_app.storage.janitor import Janitor, free_port
+from fedgat_app.storage.janitor import Janitor
 
 DEFAULT = SMALL | {"trees": True, "rounds": 4, "patience": 0}
 PAPER = {"preset": "paper", "rounds": 2, "threads": 1, "heads": 2, "hidden-size": 8, "gru-size": 8}

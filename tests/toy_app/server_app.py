@@ -8,6 +8,7 @@ from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import ServerApp
 
 from fedgat_app.errors import FedGATError
+from fedgat_app.progress import Listener, RoundDone
 
 app = ServerApp()
 
@@ -21,6 +22,10 @@ def ask_all(grid, **request):
 
 @app.main()
 def main(grid, context):
+    run_simulation(grid, context, Listener(print))
+
+
+def run_simulation(grid, context, listener):
     config = context.run_config
     match config["do"]:
         case "refuse":
@@ -38,4 +43,5 @@ def main(grid, context):
             while len(list(grid.get_node_ids())) < config["nodes"]:
                 time.sleep(0.05)
             print(json.dumps(ask_all(grid, die=False)))
+            listener.round_done(RoundDone(1, 2, 0.5, None))
             print(json.dumps(ask_all(grid, die=True)), end="")

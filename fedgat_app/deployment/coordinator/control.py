@@ -3,7 +3,6 @@
 import hashlib
 import time
 import tomllib
-from collections.abc import Callable
 from contextlib import suppress
 from tempfile import TemporaryDirectory
 
@@ -23,6 +22,7 @@ from fedgat_app.deployment.identity import builds
 from fedgat_app.deployment.identity.homes import CA_FILE, Coordinator
 from fedgat_app.engines.flower.watch import Watch
 from fedgat_app.errors import FedGATError
+from fedgat_app.progress import Listener, Say
 
 CONNECTION_FILE = "flower/config.toml"  # Flower's own, so that `flwr` works with this FLWR_HOME
 POLL_SECONDS = 0.25
@@ -53,7 +53,7 @@ class Control:
         nodes = self.client.ListNodes(pb.ListNodesRequest()).nodes_info
         return [node for node in nodes if node.status != NodeStatus.UNREGISTERED]
 
-    def register_members(self, say: Callable[[str], None]) -> None:
+    def register_members(self, say: Say) -> None:
         """Make the SuperLink's nodes those of the federation file, each under its bank's name."""
         wanted = {(c.name, public_key_to_bytes(c.node_key)) for c in self.home.federation.banks}
         known = {(node.name, node.public_key): node.node_id for node in self.nodes()}
@@ -65,9 +65,7 @@ class Control:
             except httpx.HTTPStatusError:  # the SuperLink remembers a key that it has dropped
                 say(f"{name} was removed earlier. To take its key back, restart the coordinator.")
 
-    def run(
-        self, files: builds.Files, run_config: dict[str, Scalar], say: Callable[[str], None]
-    ) -> None:
+    def run(self, files: builds.Files, run_config: dict[str, Scalar], say: Say) -> None:
         """Submit the app and follow it to its end. Interrupting this stops the run."""
         with TemporaryDirectory(prefix="watch-", dir=self.home.logs) as folder:
             content = builds.bundle(files, run_config | {WATCH_KEY: folder})
@@ -79,18 +77,17 @@ class Control:
             except httpx.TransportError:
                 raise FedGATError("The coordinator stopped during the run.") from None
             finally:
-                if not watch.ended():
+                if not watch.ended:
                     with suppress(httpx.HTTPError):
                         self.client.StopRun(pb.StopRunRequest(run_id=run_id))
 
-    def _follow(self, run_id: int, watch: Watch, say: Callable[[str], None]) -> None:
+    def _follow(self, run_id: int, watch: Watch, say: Say) -> None:
         while True:
             status = self.client.ListRuns(pb.ListRunsRequest(run_id=run_id)).run_dict[run_id].status
-            ended = watch.ended()
-            for line in watch.new_lines():
-                say(line)
-            if ended:
-                return watch.raise_if_failed()
+            watch.relay(Listener(say))
+            if watch.ended:
+                watch.raise_if_failed()
+                return
             if status.status == Status.FINISHED:
                 cause = (status.details or status.sub_status).rstrip(".")
                 raise FedGATError(f"Flower ended the run: {cause}.")

@@ -1,13 +1,11 @@
-"""Run the app through `flwr run` on Ray, in private: see docs/flower.md."""
+"""Launch the app with `flwr run` on Ray, under a private SuperLink. See docs/flower.md."""
 
-import os
 import re
 import shutil
 import site
 import subprocess
-import sysconfig
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import dropwhile
 from pathlib import Path
@@ -17,31 +15,28 @@ import psutil
 import tomli_w
 
 from fedgat_app import __version__
+from fedgat_app.engines.flower.environment import (
+    SWITCHES,
+    free_port,
+    inherited_variables,
+    search_path,
+)
 from fedgat_app.engines.flower.watch import Watch
 from fedgat_app.errors import FedGATError
 from fedgat_app.plugins import FOLDER_VARIABLE, user_folder
-from fedgat_app.storage.janitor import Janitor, free_port
+from fedgat_app.progress import Listener
+from fedgat_app.storage.janitor import Janitor
 
 RunConfig = Mapping[str, str | int | float | bool]
 
 PACKAGE = Path(__file__).resolve().parents[2]
 
-# flower-env.sh sets the same ones, and docs/flower.md says what each is for.
-SWITCHES = {
-    "FLWR_TELEMETRY_ENABLED": "0",
-    "FLWR_DISABLE_UPDATE_CHECK": "1",
-    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
-    "RAY_ADDRESS": "local",
-    "TPU_VISIBLE_CHIPS": "",
-}
-
 POLL_SECONDS = 0.05
 LOG_LAG_SECONDS = 1.5  # Flower uploads a run's log every 0.2 s and streams it every 0.5 s
 LONGEST_RAY_FOLDER = 35  # Ray adds 68 bytes, and a Unix socket's path holds 103 on macOS
+# Lines of Flower's log that say nothing about the cause of a failure.
 CHATTER = re.compile(r"\s|(\S+ )?INFO |Traceback |For more information|The above |During handling")
+COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 
 
 def simulate(
@@ -49,18 +44,22 @@ def simulate(
     *,
     nodes: int,
     workers: int,
-    on_line: Callable[[str], None],
+    listener: Listener,
     package: Path = PACKAGE,
 ) -> None:
-    """Run `package`'s ServerApp and ClientApp on `nodes` SuperNodes and `workers` Ray actors.
+    """Run a Flower app to its end. Raises FedGATError if it fails.
 
-    `on_line` gets each line that the ServerApp prints. The app runs in a temporary folder, so
-    paths in `run_config` must be absolute. Raises FedGATError if the run fails.
+    Args:
+        run_config: The app's settings. It runs in a temporary folder, so paths must be absolute.
+        nodes: How many SuperNodes to simulate.
+        workers: How many Ray actors serve them.
+        listener: Gets each line that the ServerApp prints, and each finished round.
+        package: The app's code, with `server_app.run_simulation` and `client_app.app`.
     """
     with Janitor() as janitor:
         home = janitor.folder()
-        is_short = len(bytes(home)) <= LONGEST_RAY_FOLDER
-        environment = _environment(home, home if is_short else janitor.folder("/tmp"), workers)
+        ray_folder = home if len(bytes(home)) <= LONGEST_RAY_FOLDER else janitor.folder("/tmp")
+        environment = _environment(home, ray_folder, workers)
         log = home / "flower.log"
 
         def start(*command: str) -> subprocess.Popen[bytes]:
@@ -70,8 +69,12 @@ def simulate(
         port = free_port()
         address = f"127.0.0.1:{port}"
         superlink = start(
-            *["flower-superlink", "--insecure", "--simulation", "--isolation=process"],
-            *["--host=127.0.0.1", f"--port={port}"],
+            "flower-superlink",
+            "--insecure",
+            "--simulation",
+            "--isolation=process",
+            "--host=127.0.0.1",
+            f"--port={port}",
         )
         watch = Watch(home)
         _write_app(home / "app", package, run_config, watch_folder=home)
@@ -86,25 +89,35 @@ def simulate(
         )
         run = start("flwr", "run", "app", "--stream", f"--federation-config={federation}")
 
-        simulation = _Simulation(superexec)
-        while all(p.poll() is None for p in (superlink, superexec, run)) and not simulation.died():
-            ended = watch.ended()
-            for line in watch.new_lines():
-                on_line(line)
-            if ended:
-                break  # Flower's own shutdown would take seconds, and has nothing to save
-            time.sleep(POLL_SECONDS)
-
-        for line in watch.new_lines():
-            on_line(line)
-        if not watch.ended():
+        _follow(watch, listener, [superlink, superexec, run], _SimulationProcess(superexec))
+        if not watch.ended:
             with suppress(subprocess.TimeoutExpired):
                 run.wait(LOG_LAG_SECONDS)
             raise _stopped_early(log)
         watch.raise_if_failed()
 
 
+def _follow(
+    watch: Watch,
+    listener: Listener,
+    processes: list[subprocess.Popen[bytes]],
+    simulation: "_SimulationProcess",
+) -> None:
+    """Relay the app's events until it ends, or one of Flower's processes does.
+
+    It does not wait for Flower's own shutdown, which would take seconds and has nothing to save.
+    """
+    while True:
+        # Asked first, so that all that a process recorded before it stopped is relayed.
+        stopped = any(process.poll() is not None for process in processes) or simulation.died()
+        watch.relay(listener)
+        if stopped or watch.ended:
+            return
+        time.sleep(POLL_SECONDS)
+
+
 def _environment(home: Path, ray_folder: Path, workers: int) -> dict[str, str]:
+    """The variables of Flower's processes, which keep all that they write in these folders."""
     # Where this file exists, Ray does not ask the clouds' metadata services where it is running.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     defaults = {
@@ -115,16 +128,15 @@ def _environment(home: Path, ray_folder: Path, workers: int) -> dict[str, str]:
     }
     inherited = {
         name: value
-        for name, value in os.environ.items()
-        if not name.startswith("FLWR_") and not name.lower().endswith("_proxy")
+        for name, value in inherited_variables().items()
+        if not name.lower().endswith("_proxy")
     }
     private = {
         "HOME": str(home),
         "FLWR_HOME": str(home),
         "TMPDIR": str(home),
         "RAY_TMPDIR": str(ray_folder),
-        # Flower starts its own commands by name.
-        "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
+        "PATH": search_path(),
         "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.25",
         "PYTHONUNBUFFERED": "1",
         FOLDER_VARIABLE: user_folder(),
@@ -138,7 +150,7 @@ def _write_app(folder: Path, package: Path, run_config: RunConfig, watch_folder:
     (folder / "watched.py").write_text(
         f"from {Watch.__module__} import Watch\n"
         f"from {package.name} import server_app\n"
-        f"app = Watch({str(watch_folder)!a}).wrap(server_app.app)\n"
+        f"app = Watch({str(watch_folder)!a}).server_app(server_app.run_simulation)\n"
     )
     project = {"name": "fedgat", "version": __version__, "description": "", "license": ""}
     app = {
@@ -151,7 +163,10 @@ def _write_app(folder: Path, package: Path, run_config: RunConfig, watch_folder:
 
 
 def _await_listening(superlink: subprocess.Popen[bytes], log: Path) -> None:
-    """Ask the process and not the port, which someone else may have taken meanwhile."""
+    """Wait until the SuperLink listens.
+
+    This asks the process and not the port, which someone else may have taken meanwhile.
+    """
     while superlink.poll() is None:
         with suppress(psutil.NoSuchProcess):
             connections = psutil.Process(superlink.pid).net_connections("tcp")
@@ -161,7 +176,7 @@ def _await_listening(superlink: subprocess.Popen[bytes], log: Path) -> None:
     raise _stopped_early(log)
 
 
-class _Simulation:
+class _SimulationProcess:
     """The process that a SuperExec starts for a run. Flower takes a minute to notice its death."""
 
     def __init__(self, superexec: subprocess.Popen[bytes]) -> None:
@@ -182,8 +197,8 @@ class _Simulation:
 
 
 def _stopped_early(log: Path) -> FedGATError:
-    """The log from its first error on, less the chatter and the frames of tracebacks."""
-    lines = re.sub(r"\x1b\[[\d;]*m", "", log.read_text(errors="replace")).splitlines()
+    """An error that quotes the log from its first error on, less chatter and tracebacks."""
+    lines = COLOUR_CODE.sub("", log.read_text(errors="replace")).splitlines()
     useful = [line for line in lines if line and not CHATTER.match(line)]
     errors = list(dropwhile(lambda line: "error" not in line.lower(), useful))
     cause = "\n".join(errors[:8]) or "One of its processes was killed, perhaps for lack of memory."

@@ -1,7 +1,12 @@
-"""How a ServerApp inside Flower's simulation reports to the launcher outside it.
+"""How a ServerApp inside Flower reports to the command that started it.
 
 Flower's own log stream lags, mixes the app's lines with Flower's and Ray's, and does not say how
-the run ended. So the launcher wraps the ServerApp, and the two share a folder.
+the run ended. So the app appends events to a file, one JSON object a line, and the command reads
+them:
+
+    {"line": "Reading 5 sites."}      a line that the app printed
+    {"round": {"number": 1, ...}}     a RoundDone
+    {"failure": null}                 the last event: null, or why the app failed
 """
 
 import io
@@ -9,11 +14,15 @@ import json
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from contextlib import redirect_stdout
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Any
 
 from fedgat_app.errors import FedGATError
+from fedgat_app.progress import Listener, RoundDone, Say
 
 if TYPE_CHECKING:
     from flwr.app import Context
@@ -21,65 +30,96 @@ if TYPE_CHECKING:
 
 
 class Watch:
-    """What a ServerApp has printed, and how it ended."""
+    """A run's events in `folder`. The app calls `record`, and the command calls `relay`."""
 
     def __init__(self, folder: str | Path) -> None:
-        self._printed = Path(folder, "printed.txt")
-        self._outcome = Path(folder, "outcome.json")
+        self.ended = False  # whether `relay` has reached the last event
+        self._failure: str | None = None
+        self._events = Path(folder, "events.jsonl")
         self._bytes_read = 0
-        self._printed.touch()
+        self._events.touch()
 
-    def wrap(self, app: "ServerApp") -> "ServerApp":
-        """The same app, reporting here. Called inside the simulation."""
-        from flwr.serverapp import ServerApp  # the launcher's side starts faster without Flower
+    def server_app(self, serve: "Callable[[Grid, Context, Listener], object]") -> "ServerApp":
+        """A ServerApp that calls `serve` and records it."""
+        from flwr.serverapp import ServerApp  # the command's side starts faster without Flower
 
-        wrapper = ServerApp()
+        app = ServerApp()
 
-        @wrapper.main()
+        @app.main()
         def main(grid: "Grid", context: "Context") -> None:
+            self.record(partial(serve, grid, context))
+
+        return app
+
+    def record(self, serve: Callable[[Listener], object]) -> None:
+        """Call `serve`, and record what it tells its listener, what it prints, and how it ends."""
+        with self._events.open("a", buffering=1, encoding="utf-8") as file:
+
+            def write(**event: Any) -> None:
+                file.write(json.dumps(event) + "\n")
+
+            stdout = _DivertedStdout(lambda line: write(line=line))
+            listener = Listener(print, lambda done: write(round=asdict(done)))
             failure = None
-            with self._printed.open("a", buffering=1, encoding="utf-8") as printed:
-                try:
-                    with redirect_stdout(_ThisThreadOnly(printed)):
-                        app(grid, context)
-                except BaseException as error:
-                    failure = _describe(error)
-            draft = self._outcome.with_suffix(".draft")
-            draft.write_text(json.dumps(failure))
-            draft.rename(self._outcome)
+            try:
+                with redirect_stdout(stdout):
+                    serve(listener)
+            except BaseException as error:
+                failure = _describe(error)
+            stdout.finish_line()
+            write(failure=failure)
 
-        return wrapper
-
-    def ended(self) -> bool:
-        return self._outcome.exists()
-
-    def new_lines(self) -> list[str]:
-        """The lines printed since the last call. An unfinished one waits until the app ends."""
-        ended = self.ended()
-        with self._printed.open("rb") as printed:
-            printed.seek(self._bytes_read)
-            lines = [line for line in printed.readlines() if ended or line.endswith(b"\n")]
-        self._bytes_read += sum(map(len, lines))
-        return [line.decode().removesuffix("\n") for line in lines]
+    def relay(self, listener: Listener) -> None:
+        """Pass on the events that were recorded since the last call."""
+        with self._events.open("rb") as file:
+            file.seek(self._bytes_read)
+            lines = file.readlines()
+        for line in lines:
+            if not line.endswith(b"\n"):
+                break  # the app is still writing it
+            self._bytes_read += len(line)
+            event = json.loads(line)
+            if "line" in event:
+                listener.say(event["line"])
+            elif "round" in event:
+                listener.round_done(RoundDone(**event["round"]))
+            else:
+                self.ended = True
+                self._failure = event["failure"]
 
     def raise_if_failed(self) -> None:
-        if (failure := json.loads(self._outcome.read_text())) is not None:
-            raise FedGATError(failure)
+        if self._failure is not None:
+            raise FedGATError(self._failure)
 
 
-class _ThisThreadOnly(io.StringIO):
-    """A stdout that diverts one thread: Ray prints its warnings from others in the same process."""
+class _DivertedStdout(io.StringIO):
+    """A stdout that hands each line from the thread that made it to `on_line`.
 
-    def __init__(self, target: TextIO) -> None:
+    Other threads keep the real stdout: Ray prints its warnings from them, in the same process.
+    """
+
+    def __init__(self, on_line: Say) -> None:
         super().__init__()
-        self._targets = {threading.get_ident(): target}
-        self._stdout = sys.stdout
+        self._on_line = on_line
+        self._thread = threading.get_ident()
+        self._real_stdout = sys.stdout
+        self._unfinished = ""
 
     def write(self, text: str) -> int:
-        return self._targets.get(threading.get_ident(), self._stdout).write(text)
+        if threading.get_ident() != self._thread:
+            return self._real_stdout.write(text)
+        *lines, self._unfinished = (self._unfinished + text).split("\n")
+        for line in lines:
+            self._on_line(line)
+        return len(text)
+
+    def finish_line(self) -> None:
+        if self._unfinished:
+            self.write("\n")
 
 
 def _describe(error: BaseException) -> str:
+    """The failure in one message, with no traceback."""
     if isinstance(error, FedGATError):
         return str(error)
     place = traceback.extract_tb(error.__traceback__)[-1]
