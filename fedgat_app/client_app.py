@@ -15,7 +15,10 @@ app = ClientApp()
 def simulation_only(
     message: Message, context: Context, handle: Callable[[Message, Context], Message]
 ) -> Message:
-    """These messages name folders, and a bank takes none from the coordinator."""
+    """Refuse a message at a deployed bank.
+
+    The simulation's messages name folders, and a bank takes none from the coordinator.
+    """
     if NODE_CONFIG_KEY in context.node_config:
         raise Refusal("A bank's node works only over the live link.")
     return handle(message, context)
@@ -23,21 +26,23 @@ def simulation_only(
 
 @app.query(mods=[simulation_only])
 def roll_call(message: Message, context: Context) -> Message:
+    """In simulation: say which sites this node hosts."""
     from fedgat_app.engines.flower.node import answer_roll_call
 
     return Message(answer_roll_call(message.content, context), reply_to=message)
 
 
 @app.train(mods=[simulation_only])
-def work(message: Message, context: Context) -> Message:
+def answer_requests(message: Message, context: Context) -> Message:
+    """In simulation: answer a request for each of this node's sites."""
     from fedgat_app.engines.flower.node import answer
 
     return Message(answer(message.content, context), reply_to=message)
 
 
 @app.train("live")
-def live(message: Message, context: Context) -> Message:
-    """One message lasts a whole deployed run."""
+def join_run(message: Message, context: Context) -> Message:
+    """In deployment: take up an invitation. The reply comes when the whole run has ended."""
     from fedgat_app.deployment.bank.session import answer_invitation
 
     home = Path(str(context.node_config[NODE_CONFIG_KEY]))

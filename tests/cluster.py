@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from fedgat_app.data.spec import find_sites
-from fedgat_app.deployment.services import switches
+from fedgat_app.deployment.launcher import switches
 from fedgat_app.engines.flower.environment import free_port
 from fedgat_app.site.context import simulated_sketch_key
 

@@ -11,11 +11,11 @@ from cluster import wait_until
 from fedgat_app.config import Config
 from fedgat_app.deployment.bank.session import serve_run
 from fedgat_app.deployment.coordinator.deployed_run import run_with_banks
+from fedgat_app.deployment.coordinator.proxy import proxy_command
 from fedgat_app.deployment.coordinator.run_options import RunOptions
 from fedgat_app.deployment.identity.homes import Bank, Coordinator
 from fedgat_app.deployment.link.live_grid import LiveGrid
 from fedgat_app.deployment.link.websocket import Invitation
-from fedgat_app.deployment.services import proxy_command
 from fedgat_app.engines.direct import stand_in_for_flower
 from fedgat_app.federation.roster import checked_reply
 from fedgat_app.site.context import simulated_sketch_key

@@ -62,7 +62,7 @@ def test_a_run_is_private_whatever_the_shell_holds(temp, tmp_path, monkeypatch):
     decoy.mkdir(parents=True)
     (decoy / "__init__.py").write_text("raise RuntimeError('stale code')")
     monkeypatch.chdir(decoy.parent)
-    monkeypatch.setenv("PYTHONPATH", str(decoy.parent))
+    monkeypatch.setenv("PYTHONPATH", str(decoy.parent), prepend=os.pathsep)
     monkeypatch.setenv("PATH", os.defpath)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     go = tmp_path / "go"

@@ -11,12 +11,17 @@ from flwr.supercore.task_identity import TaskIdentity
 
 
 def stand_in_for_flower() -> None:
-    """Message() reads these, and outside Flower's runtime nothing else sets them."""
-    TaskIdentity.task_id, TaskIdentity.run_id, TaskIdentity.node_id = 1, 1, SUPERLINK_NODE_ID
+    """Set the ids that Message() reads. Outside Flower's runtime, nothing else sets them."""
+    TaskIdentity.task_id = 1
+    TaskIdentity.run_id = 1
+    TaskIdentity.node_id = SUPERLINK_NODE_ID
 
 
 class DirectGrid(Grid):
-    """A subclass gives `get_node_ids` and `send_and_receive`."""
+    """A Grid that delivers messages itself.
+
+    A subclass gives `get_node_ids` and `send_and_receive`, on which the rest is built here.
+    """
 
     def __init__(self) -> None:
         self._replies: dict[str, Message] = {}

@@ -2,6 +2,9 @@
 
 An owner cleans up for itself. If it cannot, a janitor does: this file, run as a process of its
 own. It acts when its standard input closes, however the owner ends, `kill -9` included.
+
+Since it runs as a stand-alone script, it imports nothing from the package, and so uses FileLock
+itself in place of `lock.hold`.
 """
 
 import json
@@ -22,7 +25,7 @@ import psutil
 from filelock import FileLock
 
 Duty = dict[str, Any]  # a session to end, or the arguments of `remove`
-ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+IGNORED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 POLL_SECONDS = 0.02
 
 _inputs: set[int] = set()  # the pipes to this process's janitors
@@ -30,7 +33,10 @@ _inputs_lock = threading.Lock()
 
 
 class Janitor:
-    """On leaving the block, all that was started, created or listed through it is gone."""
+    """A `with` block after which all that was started, created or listed through it is gone.
+
+    With `catch_sigterm`, a SIGTERM that has no handler leaves the block as an exception does.
+    """
 
     def __init__(self, *, catch_sigterm: bool = True) -> None:
         self._catch_sigterm = catch_sigterm
@@ -75,12 +81,12 @@ class Janitor:
     def folder(self, parent: str | Path | None = None) -> Path:
         """A new folder that only this user can read."""
         folder = Path(tempfile.mkdtemp(prefix="fedgat-", dir=parent)).absolute()
-        self._entrust({"folder": str(folder)})
+        self._add_duty({"folder": str(folder)})
         return folder
 
     def remove_at_end(self, folder: Path, *, lock: Path, only: str | None = None) -> None:
-        """As `remove` does. Release the lock before leaving the block."""
-        self._entrust(
+        """Have `remove` called with these arguments. Release the lock before leaving the block."""
+        self._add_duty(
             {"folder": str(folder.absolute()), "lock": str(lock.absolute()), "only": only}
         )
 
@@ -98,11 +104,11 @@ class Janitor:
                 stderr=output,
                 start_new_session=True,
             )
-        self._entrust({"session": child.pid})
+        self._add_duty({"session": child.pid})
         self._children.append(child)
         return child
 
-    def _entrust(self, duty: Duty) -> None:
+    def _add_duty(self, duty: Duty) -> None:
         self._duties.append(duty)
         with suppress(BrokenPipeError):  # someone has killed the janitor, and the work goes on
             self._input.write(json.dumps(duty).encode() + b"\n")
@@ -117,12 +123,15 @@ def remove(folder: str | Path, lock: str | Path | None = None, only: str | None 
     folder = Path(folder)
     with suppress(OSError), ExitStack() as held:  # filelock's Timeout is an OSError
         if lock:
-            if not Path(lock).exists() or (folder.is_symlink() and not only):
+            if not Path(lock).exists():
+                return
+            if folder.is_symlink() and not only:
                 return
             held.enter_context(FileLock(lock, timeout=0))
             if Path(lock).parent == folder and not only:
                 clear(folder, Path(lock))  # first, so that a half-removed folder is still ours
-        for path in list(folder.glob(only)) if only else [folder]:
+        unwanted = list(folder.glob(only)) if only else [folder]
+        for path in unwanted:
             shutil.rmtree(path, ignore_errors=True)
 
 
@@ -146,21 +155,25 @@ def end_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _members(sessions: set[int]) -> Iterator[psutil.Process]:
-    for process in psutil.process_iter() if sessions else ():
+def _processes_in(sessions: set[int]) -> Iterator[psutil.Process]:
+    """The live processes of these sessions."""
+    if not sessions:
+        return
+    for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             if os.getsid(process.pid) in sessions and not _has_ended(process):
                 yield process
 
 
 def _has_ended(process: psutil.Process) -> bool:
-    """A zombie holds its locks until its last thread has gone."""
+    """Whether it is a zombie with no thread still running. Until then, it holds its locks."""
     return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
 
 
 def _clean_up(duties: list[Duty]) -> None:
+    """Kill the sessions, and then remove the folders."""
     sessions = {duty["session"] for duty in duties if "session" in duty}
-    while alive := list(_members(sessions)):  # again, since one may just have started another
+    while alive := list(_processes_in(sessions)):  # again, since one may just have started another
         for process in alive:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
@@ -172,14 +185,14 @@ def _clean_up(duties: list[Duty]) -> None:
 
 def _serve(owner: int) -> None:
     """Take a duty from each line, and do them all at an empty line or when the owner has gone."""
-    for ending in ENDINGS:
-        signal.signal(ending, signal.SIG_IGN)  # a service manager signals every process
+    for number in IGNORED_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)  # a service manager signals every process
     duties = []
     for line in sys.stdin:
         if line == "\n":
             break
         duties.append(json.loads(line))
-    else:
+    else:  # the pipe closed with no empty line, so the owner is dying
         while os.getppid() == owner:  # a dying process may close this pipe before its locks
             time.sleep(POLL_SECONDS)
     _clean_up(duties)

@@ -10,7 +10,8 @@ from fedgat_app.storage.checkpoints import Checkpoints
 from fedgat_app.storage.janitor import Janitor, clear, remove
 from fedgat_app.storage.staged import check_free, claim, partial_folder, publish
 
-SCRATCH, LOCK = "scratch", "run.lock"
+SCRATCH = "scratch"  # the sites' working copies of their rows
+LOCK = "run.lock"
 
 
 def can_resume(out: Path) -> bool:
@@ -18,12 +19,14 @@ def can_resume(out: Path) -> bool:
 
 
 def resume_hint(out: Path) -> str:
-    kept = f" Completed rounds are in {partial_folder(out)}: set resume=true to go on from them."
-    return kept if can_resume(out) else ""
+    """A sentence to append to an error, if the run can be resumed."""
+    if not can_resume(out):
+        return ""
+    return f" Completed rounds are in {partial_folder(out)}: set resume=true to go on from them."
 
 
 def remove_scratch(folder: Path) -> None:
-    """It holds the sites' rows, so results are never published with it."""
+    """Remove the scratch folder. It holds the sites' rows, so results never include it."""
     with suppress(FileNotFoundError):
         shutil.rmtree(folder / SCRATCH)
 
@@ -36,7 +39,10 @@ def tidy(out: Path) -> None:
 
 @contextmanager
 def tidied(out: Path) -> Iterator[None]:
-    """Around a run, wherever it trains: the sites' rows go, however this process ends."""
+    """Remove the sites' rows from an unfinished run, however this process ends.
+
+    The run inside the block may train in this process or in another.
+    """
     partial = partial_folder(out)
     try:
         with Janitor() as janitor:
@@ -48,15 +54,19 @@ def tidied(out: Path) -> Iterator[None]:
 
 @contextmanager
 def run_folder(out: Path, *, resume: bool) -> Iterator[Path]:
-    """With `resume` and nothing to resume, the run starts from the beginning."""
+    """Yield the folder to train in. It becomes `out` on success, and else keeps its checkpoints.
+
+    With `resume` and nothing to resume, the run starts from the beginning.
+    """
     check_free(out)
-    partial, lock = partial_folder(out), claim(out, LOCK)
+    partial = partial_folder(out)
+    lock = claim(out, LOCK)
     try:
         with lock:
             remove_scratch(partial)  # what a power cut left
             if not can_resume(out):
                 clear(partial, partial / LOCK)
-            if can_resume(out) and not resume:
+            elif not resume:
                 raise FedGATError(f"{out} has an unfinished run. To start again, remove it.")
             yield partial
             remove_scratch(partial)

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import AcquireReturnProxy, FileLock, Timeout
+from filelock import AcquireReturnProxy
 
 from fedgat_app.errors import FedGATError
 from fedgat_app.storage.janitor import Janitor, clear
+from fedgat_app.storage.lock import hold
 
 LOCK = "fedgat-output.lock"  # marks a partial folder as ours, and is held while it is written
 
@@ -47,17 +48,17 @@ def claim(out: Path, lock: str) -> AcquireReturnProxy:
     partial = partial_folder(out)
     try:
         # An empty one is what a command leaves if it is killed just before it takes the lock.
-        if partial.is_symlink() or not ((partial / lock).exists() or _is_free(partial)):
+        is_ours = not partial.is_symlink() and ((partial / lock).exists() or _is_free(partial))
+        if not is_ours:
             raise FedGATError(f"{partial} is in the way. Remove it, or choose another folder.")
         partial.mkdir(parents=True, exist_ok=True)
-        return FileLock(partial / lock, timeout=0).acquire()
-    except Timeout:
-        raise FedGATError(f"Another command is writing {out}.") from None
+        return hold(partial / lock, f"Another command is writing {out}.")
     except OSError as error:
         raise _unwritable(out, error) from error
 
 
 def publish(partial: Path, out: Path) -> None:
+    """Rename a complete partial folder to `out`."""
     check_free(out)  # something may have appeared there during a long job
     final = out.resolve()
     try:

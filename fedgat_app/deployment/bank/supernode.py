@@ -20,7 +20,11 @@ from fedgat_app.deployment.identity import builds
 
 
 def may_run(run: Run, fab: Fab, approved: builds.Files) -> bool:
-    """The run's id, version and hash choose the folder that Flower imports from."""
+    """Whether the bundle is the approved build, and the run describes it truly.
+
+    The description matters because its id, version and hash choose the folder that Flower imports
+    from.
+    """
     digest = hashlib.sha256(fab.content).hexdigest()
     claimed = (run.fab_id, run.fab_version, run.fab_hash, fab.hash_str, run.primary_task_type)
     expected = (builds.APP_ID, __version__, digest, digest, TaskType.SERVER_APP)
@@ -28,12 +32,14 @@ def may_run(run: Run, fab: Fab, approved: builds.Files) -> bool:
 
 
 def main() -> None:
-    approved, pull = builds.installed_files(), node._pull_and_store_message
+    """Run the SuperNode, with `may_run` as the verifier of each app that it pulls."""
+    approved = builds.installed_files()
+    flower_pull = node._pull_and_store_message
 
     def checked_pull(
         *, get_run: Callable[[int], Run], get_fab: Callable[[str, int], Fab], **rest: Any
     ) -> int | None:
-        runs = []
+        runs = []  # Flower gives a verifier the bundle only, so the run is noted as it passes
 
         def remembered_run(run_id: int) -> Run:
             runs.append(get_run(run_id))
@@ -45,7 +51,7 @@ def main() -> None:
 
         node._verify_fab = lambda fab, trusted_entities: may_run(runs[-1], fab, approved)
         rest["trusted_entities"] = {"local": ""}  # any entry turns verification on
-        return pull(get_run=remembered_run, get_fab=marked_fab, **rest)
+        return flower_pull(get_run=remembered_run, get_fab=marked_fab, **rest)
 
     node._pull_and_store_message = checked_pull  # type: ignore[assignment]
     flower_supernode()

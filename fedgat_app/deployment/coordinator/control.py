@@ -29,6 +29,7 @@ POLL_SECONDS = 0.25
 
 
 def write_connection(home: Coordinator, address: str) -> None:
+    """Record where the SuperLink listens, for `Control` and for `flwr`."""
     own = {"address": address, "root-certificates": str(home.folder / CA_FILE)}
     text = tomli_w.dumps({"superlink": {"default": "own", "own": own}})
     (home.folder / CONNECTION_FILE).parent.mkdir(exist_ok=True)
@@ -36,12 +37,14 @@ def write_connection(home: Coordinator, address: str) -> None:
 
 
 class Control:
+    """A client of this home's SuperLink. Making one raises FedGATError unless that answers."""
+
     def __init__(self, home: Coordinator) -> None:
-        """Raises FedGATError unless the SuperLink answers."""
         self.home = home
         try:
             connections = tomllib.loads((home.folder / CONNECTION_FILE).read_text("utf-8"))
-            address, ca = connections["superlink"]["own"]["address"], home.federation.ca
+            address = connections["superlink"]["own"]["address"]
+            ca = home.federation.ca
             self.client = ControlHttpClient.from_server_address(address, False, ca.encode(), [])
             self.nodes()
         except (FileNotFoundError, httpx.TransportError):
@@ -50,12 +53,14 @@ class Control:
             ) from None
 
     def nodes(self) -> list[NodeInfo]:
+        """The registered nodes, online or not."""
         nodes = self.client.ListNodes(pb.ListNodesRequest()).nodes_info
         return [node for node in nodes if node.status != NodeStatus.UNREGISTERED]
 
     def register_members(self, say: Say) -> None:
         """Make the SuperLink's nodes those of the federation file, each under its bank's name."""
-        wanted = {(c.name, public_key_to_bytes(c.node_key)) for c in self.home.federation.banks}
+        cards = self.home.federation.banks
+        wanted = {(card.name, public_key_to_bytes(card.node_key)) for card in cards}
         known = {(node.name, node.public_key): node.node_id for node in self.nodes()}
         for gone in known.keys() - wanted:
             self.client.UnregisterNode(pb.UnregisterNodeRequest(node_id=known[gone]))
@@ -83,6 +88,7 @@ class Control:
 
     def _follow(self, run_id: int, watch: Watch, say: Say) -> None:
         while True:
+            # Asked first, so that an app that has just ended is heard before Flower's verdict.
             status = self.client.ListRuns(pb.ListRunsRequest(run_id=run_id)).run_dict[run_id].status
             watch.relay(Listener(say))
             if watch.ended:

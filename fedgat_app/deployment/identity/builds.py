@@ -18,19 +18,25 @@ COMPONENTS = {
     "serverapp": f"{PACKAGE.name}.server_app:app",
     "clientapp": f"{PACKAGE.name}.client_app:app",
 }
-PROJECT_FILE, MANIFEST = "pyproject.toml", ".info/CONTENT"
+PROJECT_FILE = "pyproject.toml"
+MANIFEST = ".info/CONTENT"  # Flower adds it to every bundle
 MOST_BYTES = 2**25  # of a bundle, unpacked
 
-Files = dict[str, bytes]
+Files = dict[str, bytes]  # by their paths in a bundle
 
 
 def installed_files() -> Files:
+    """The source of this package, as it is on disk now."""
     paths = sorted(PACKAGE.rglob("*.py"))
     return {path.relative_to(PACKAGE.parent).as_posix(): path.read_bytes() for path in paths}
 
 
-def build_id(files: Files) -> str:
-    """For people to compare. The check itself compares every byte."""
+def installed_id() -> str:
+    """The installed build's version and a short hash, for people to compare.
+
+    `is_approved` does not use it, and compares every byte.
+    """
+    files = installed_files()
     lines = [f"{hashlib.sha256(files[name]).hexdigest()} {name}\n" for name in sorted(files)]
     return f"{__version__}+{hashlib.sha256(''.join(lines).encode()).hexdigest()[:12]}"
 
@@ -42,7 +48,8 @@ def bundle(files: Files, run_config: Mapping[str, Scalar]) -> bytes:
     project = {"name": "fedgat", "version": __version__}
     app = {"publisher": "fedgat", "components": COMPONENTS, "config": run_config}
     text = tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}})
-    return build_fab_from_files({PROJECT_FILE: text.encode(), **files})[0]
+    content, _ = build_fab_from_files({PROJECT_FILE: text.encode(), **files})
+    return content
 
 
 def is_approved(content: bytes, approved: Files) -> bool:

@@ -18,6 +18,8 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 
 from fedgat_app.data.spec import is_site_name
 from fedgat_app.errors import FedGATError
+from fedgat_app.storage.atomic import replacing
+from fedgat_app.storage.documents import check_format
 
 FORMAT = 1
 CARD_FILE, FEDERATION_FILE = "card.toml", "federation.toml"
@@ -26,11 +28,11 @@ Value = TypeVar("Value")
 
 
 def read_toml(path: Path, what: str, build: Callable[..., Value]) -> Value:
-    """Call `build` with the file's keys as arguments."""
+    """Call `build` with the file's keys as arguments. `what` describes the file, for errors."""
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        if document.pop("format") != FORMAT:
-            raise FedGATError(f"{path} is from a later release. Upgrade fedgat.")
+        check_format(path, document, FORMAT)
+        del document["format"]
         return build(**document)
     except FileNotFoundError:
         raise FedGATError(f"{path} does not exist. It should be {what}.") from None
@@ -39,13 +41,13 @@ def read_toml(path: Path, what: str, build: Callable[..., Value]) -> Value:
 
 
 def write_toml(path: Path, document: dict[str, Any]) -> None:
-    draft = path.with_suffix(".draft")  # a running service may read the file at any moment
     text = tomli_w.dumps({"format": FORMAT} | document, multiline_strings=True)
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(path)
+    with replacing(path) as file:  # a running service may read the file at any moment
+        file.write(text.encode())
 
 
 def write_secret(path: Path, secret: bytes) -> None:
+    """Write a new file that only this user can read."""
     path.touch(mode=0o600)
     path.write_bytes(secret)
 
@@ -57,6 +59,7 @@ def fingerprint(public: "Card | Federation") -> str:
 
 
 def split_address(address: str) -> tuple[str, int]:
+    """The host and the port of HOST:PORT. Raises FedGATError for any other text."""
     found = re.fullmatch(r"([A-Za-z0-9.-]+):([0-9]{1,5})", address)
     if not (found and 0 < int(found[2]) < 2**16):
         raise FedGATError(f"An address is HOST:PORT, as in fedgat.example:8443, not {address!r}.")
@@ -72,9 +75,11 @@ class Card:
     sealing: str  # X25519, in hex: the other banks pin it
 
     def __post_init__(self) -> None:
-        X25519PublicKey.from_public_bytes(bytes.fromhex(self.sealing))
-        if not (is_site_name(self.name) and isinstance(self.node_key, EllipticCurvePublicKey)):
-            raise ValueError
+        X25519PublicKey.from_public_bytes(bytes.fromhex(self.sealing))  # raises if it is not a key
+        if not is_site_name(self.name):
+            raise ValueError("not a site's name")
+        if not isinstance(self.node_key, EllipticCurvePublicKey):
+            raise ValueError("not an elliptic-curve key")
 
     @property
     def node_key(self) -> Any:
@@ -95,11 +100,15 @@ class Federation:
 
     def __post_init__(self) -> None:
         split_address(self.address)
-        self.tls()
-        seen: dict[str, Card] = {}
+        self.tls()  # raises if `ca` is not a certificate
+        self._check_banks_differ()
+
+    def _check_banks_differ(self) -> None:
+        """Refuse two cards with the same name or key, whatever its case."""
+        owners: dict[tuple[str, str], Card] = {}
         for card in self.banks:
             for kind, value in asdict(card).items():
-                other = seen.setdefault(f"{kind} {value.casefold()}", card)
+                other = owners.setdefault((kind, value.casefold()), card)
                 if other is not card:
                     shared = "name" if kind == "name" else "key"
                     raise FedGATError(f"Two banks have one {shared}: {other.name}, {card.name}.")
@@ -109,7 +118,7 @@ class Federation:
         return {card.name: card for card in self.banks}
 
     def tls(self) -> ssl.SSLContext:
-        """Trusts this federation's CA, and no other."""
+        """A client's TLS context that trusts this federation's CA, and no other."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.load_verify_locations(cadata=self.ca)
         return context

@@ -34,6 +34,8 @@ CA_FILE = "ca.pem"
 
 @dataclass(frozen=True)
 class Home:
+    """What the coordinator's home and a bank's have in common."""
+
     folder: Path
 
     @property
@@ -45,7 +47,10 @@ class Home:
         return self.folder / "logs"
 
     def run(self, name: str) -> Path:
-        """Runs go by name, because a bank takes no path from the coordinator."""
+        """The folder of the run with this name.
+
+        Runs go by name, because a bank takes no path from the coordinator.
+        """
         if not is_site_name(name) or name.casefold().endswith(".partial"):
             raise Refusal(f"{name!r} is not a run's name, such as 2027-01. A run is not a path.")
         return self.folder / "runs" / name
@@ -53,13 +58,17 @@ class Home:
 
 @dataclass(frozen=True)
 class Coordinator(Home):
-    listen: str
+    """The coordinator's home, with the settings in its coordinator.toml."""
+
+    listen: str  # HOST:PORT of the proxy
 
     @classmethod
     def create(cls, folder: Path, address: str, listen: str | None = None) -> Self:
+        """Make a home with new certificates, for a coordinator that banks reach at `address`."""
         host, port = split_address(address)
         if listen is None:
-            listen = f"{'127.0.0.1' if host in ('localhost', '127.0.0.1') else '0.0.0.0'}:{port}"
+            interface = "127.0.0.1" if host in ("localhost", "127.0.0.1") else "0.0.0.0"
+            listen = f"{interface}:{port}"
         split_address(listen)
         ca, certificate, key = certificates.issue(host)
         with staged(folder) as new:
@@ -77,19 +86,19 @@ class Coordinator(Home):
         return read_toml(folder / "coordinator.toml", what, partial(cls, folder.resolve()))
 
     def add(self, cards: list[Card]) -> None:
-        """A card that is there already changes nothing."""
+        """Enrol these banks. A card that is there already changes nothing."""
         federation = self.federation
         banks = sorted({*federation.banks, *cards}, key=lambda card: card.name)
         replace(federation, banks=banks).write(self.folder / FEDERATION_FILE)
 
     def remove(self, name: str) -> None:
-        self.members([name])
+        self.members([name])  # refuses a name that is not enrolled
         federation = self.federation
         banks = [card for card in federation.banks if card.name != name]
         replace(federation, banks=banks).write(self.folder / FEDERATION_FILE)
 
     def members(self, names: list[str]) -> list[str]:
-        """These banks, or with no names, all."""
+        """These names in order, or all the banks if there are none. Refuses an unknown name."""
         enrolled = list(self.federation.cards)
         if not enrolled:
             raise FedGATError("No bank is enrolled. See `fedgat coordinator add`.")
@@ -100,18 +109,22 @@ class Coordinator(Home):
 
 @dataclass(frozen=True)
 class Bank(Home):
+    """A bank's home, with the settings in its bank.toml."""
+
     site: str  # the site folder, which is only read
     threads: int  # 0: every core
 
     @classmethod
     def create(cls, folder: Path, site: Path, threads: int = 0) -> Self:
+        """Make a home with new keys and their card, for the bank whose site folder is `site`."""
         name = load_spec(site).name
         site = (site if site.is_dir() else site.parent).absolute()
         if threads < 0:
             raise FedGATError(f"threads must be 0 or more, not {threads}.")
         if folder.resolve().is_relative_to(site.resolve()):
             raise FedGATError(f"{folder} would hold keys, so it must be outside the site folder.")
-        node, sealing = ec.generate_private_key(ec.SECP384R1()), x25519.X25519PrivateKey.generate()
+        node = ec.generate_private_key(ec.SECP384R1())
+        sealing = x25519.X25519PrivateKey.generate()
         card = Card(
             name,
             node.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode(),
@@ -140,6 +153,7 @@ class Bank(Home):
         return Card.read(self.folder / CARD_FILE)
 
     def key(self, kind: str) -> Path:
+        """The file of a secret key: "node", "sealing" or "sketch"."""
         return self.folder / f"{kind}.key"
 
     def join(self, offered: Federation, *, replace_pins: bool = False) -> None:
