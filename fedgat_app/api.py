@@ -92,7 +92,22 @@ def write_scores(
     top: int | None = None,
     say: Callable[[str], None] = _quiet,
 ) -> dict[str, Any]:
-    """Write `out/<site>.csv`, and return each site's counts and figures."""
+    """Score each site's books with its model, and write its ranked rows to `out/<site>.csv`.
+
+    Args:
+        sites: A site folder, or a folder of them.
+        run: The folder of a finished run that these sites took part in.
+        out: The folder for the alerts. It must be new or empty.
+        since: Score only the rows from this time on, and use the labels of all earlier ones.
+        top: Alert on this many rows at each site, and not by the thresholds.
+        say: Called with each line of news. By default nothing is shown.
+
+    Returns:
+        Each site's counts and figures, as in `out/metrics.json`.
+
+    Raises:
+        FedGATError: For a mistake in the data, or a model that does not fit it.
+    """
     from fedgat_app.detector import model_files
     from fedgat_app.engines.inline import inline_federation
     from fedgat_app.federation.scoring import run_scoring
@@ -106,9 +121,9 @@ def write_scores(
     models = {name: model_files.site_model(run, name) for name in folders}
     with staged(Path(out)) as folder:
         with inline_federation(folders, run, out=folder) as (roster, host):
-            for name, (frame, _) in models.items():
-                host.sites[name].work.sketch_key = offline_sketch_key(run, frame.partners)
-            run_scoring(roster, models, since=since, top=top, say=say)
+            for name, model in models.items():
+                host.sites[name].context.sketch_key = offline_sketch_key(run, model.plan.partners)
+            run_scoring(roster, since=since, top=top, say=say)
         results = {}
         for name in folders:
             results[name] = read_json(path := results_file(folder, name))
@@ -125,8 +140,11 @@ def write_scores(
 def score(
     sites: PathName, run: PathName, *, since: str | None = None, top: int | None = None
 ) -> "dict[str, pd.DataFrame]":
-    """Each site's rows, highest risk first, with the columns that `fedgat score` writes."""
-    from fedgat_app.site.alerts import read_alerts
+    """Each site's rows, highest risk first, with the columns that `fedgat score` writes.
+
+    The arguments are those of `write_scores`. Nothing is left on disk.
+    """
+    from fedgat_app.site.outputs.alerts import read_alerts
 
     with Janitor() as janitor:
         out = janitor.folder() / "scores"

@@ -45,7 +45,7 @@ def run_deployment(grid: Grid, context: Context, listener: Listener) -> None:
     """Train or score with the enrolled banks."""
     from fedgat_app.deployment.coordinator.deployed_run import serve_deployment
 
-    serve_deployment(grid, context.run_config, context.run_id, listener.say)
+    serve_deployment(grid, context.run_config, context.run_id, listener)
 
 
 def _print_results(out: Path) -> None:

@@ -1,85 +1,124 @@
-"""A site's finished detector: the federation's network, then the site's own heads."""
+"""A site's finished detector: the federation's network, the site's trees, and their blend."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from xgboost import Booster
+import torch
 
-from fedgat_app.arrays import Floats, Index, Matrix
-from fedgat_app.data.ledger import TEST
-from fedgat_app.data.sampling import Sample
-from fedgat_app.detector.codes import Codes, head_categories, head_columns
+from fedgat_app.arrays import Flags, Floats, Index, Matrix
+from fedgat_app.detector import model_files
+from fedgat_app.detector.codes import Codes
 from fedgat_app.detector.head import Head
-from fedgat_app.detector.network_scorer import parts_of
-from fedgat_app.detector.trees import Examples, search_trees, tree_logits
-from fedgat_app.hashing import seed_of
-from fedgat_app.site.context import Workspace
-from fedgat_app.site.exchange.lockstep import RemoteEmbeddings
-from fedgat_app.site.learner import Learner
+from fedgat_app.detector.network_scorer import NetworkScorer, parts_of
+from fedgat_app.detector.own_trees import OwnTrees
+from fedgat_app.detector.remote_embeddings import RemoteEmbeddings
+from fedgat_app.detector.trees import trees_from_json, trees_to_json
+from fedgat_app.features.encoding import Encoding
+from fedgat_app.models.graph import Graph
+from fedgat_app.storage.documents import read_json, reading, write_json
 
 
-def head_examples(work: Workspace, period: int, sample: Sample) -> Examples:
-    return Examples(
-        head_columns(work, period, sample.rows), work.labels[sample.rows], sample.counts
-    )
-
-
-def trees_for(
-    work: Workspace, train: Examples, validation: Examples, threads: int
-) -> tuple[Codes, list[tuple[Booster | None, dict[str, Any]]]]:
-    """Codes for the categories of these rows; and for each label, the best trees and parameters."""
-    is_category, seed = head_categories(work), seed_of(work.config.seed, "trees")
-    codes = Codes.fitted(is_category, train.columns)
-    train, validation = (e._replace(columns=codes.applied(e.columns)) for e in (train, validation))
-    return codes, [
-        search_trees(train.of(label), validation.of(label), is_category, seed=seed, threads=threads)
-        for label in range(len(work.frame.labels))
-    ]
-
-
-def logits_by_trees(heads: list[Head], codes: Codes, columns: Matrix) -> Matrix:
-    coded = codes.applied(columns)
-    return np.stack([tree_logits(head.trees, coded) for head in heads], axis=1)
-
-
-def opinion_of_trees(
-    work: Workspace, heads: list[Head], codes: Codes, period: int, rows: Index
-) -> Matrix:
-    """[rows, labels], without holding all the rows' columns at once."""
-    logits = np.zeros((len(rows), len(heads)), np.float32)
-    if any(head.trees is not None for head in heads):
-        for part in parts_of(len(rows)):
-            logits[part] = logits_by_trees(heads, codes, head_columns(work, period, rows[part]))
-    return logits
-
-
-class Opinions(NamedTuple):
+class PartLogits(NamedTuple):
     """The logits that the heads blend. Each is [rows, labels]."""
 
     network: Matrix
     trees: Matrix
 
 
-@dataclass
 class Detector:
-    learner: Learner
-    heads: list[Head]
-    codes: Codes  # which the trees read
+    """It scores plain arrays, so it needs no ledger. A new one has no trees, and even heads.
 
-    def opinions(self, period: int, rows: Index, stale: RemoteEmbeddings | None) -> Opinions:
-        trees = opinion_of_trees(self.learner.work, self.heads, self.codes, period, rows)
-        return Opinions(self.learner.logits(period, rows, stale), trees)
+    Args:
+        scorer: The federation's network.
+        encoding: The federation's encoding, which the arrays must follow.
+        labelled: "nodes" or "edges".
+    """
 
-    def blended(self, opinions: Opinions) -> Floats:
+    def __init__(self, scorer: NetworkScorer, encoding: Encoding, labelled: str) -> None:
+        self.scorer = scorer
+        self._shared_codes = Codes.shared(encoding, labelled)
+        self._row_width = sum(len(coding.names) for coding in encoding.scored(labelled))
+        labels = scorer.network.shape.labels
+        self.trees = OwnTrees(self._shared_codes, [None] * labels)
+        self.heads = [Head() for _ in range(labels)]
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device | str = "cpu", threads: int = 1) -> "Detector":
+        """From a site's folder of a run, `RUN/sites/NAME`."""
+        model = model_files.read_site_model(folder)
+        config, encoding, labels = model.plan.config, model.encoding, len(model.plan.labels)
+        shape = encoding.shape(config, model.labelled, labels)
+        detector = cls(NetworkScorer(config, shape, torch.device(device)), encoding, model.labelled)
+        model_files.load_weights(folder, detector.scorer.network)
+        with reading(path := folder / model_files.HEAD_FILE):
+            detector._read_heads(path, threads)
+            widths = {t.num_features() for t in detector.trees.by_label if t is not None}
+            width = len(encoding.head_categories(model.labelled))
+            if len(detector.heads) != labels or widths - {width}:
+                raise ValueError(f"it does not belong with this {model_files.MODEL_FILE}")
+        return detector
+
+    def save(self, folder: Path) -> list[str]:
+        """Write the weights and the heads, and return the names of their files."""
+        model_files.save_weights(folder, self.scorer.network)
+        heads = [
+            {"trees": None if trees is None else trees_to_json(trees)} | asdict(head)
+            for trees, head in zip(self.trees.by_label, self.heads, strict=True)
+        ]
+        document = {"heads": heads, "codes": self.trees.codes.kept}
+        write_json(folder / model_files.HEAD_FILE, document, indent=None)
+        return [model_files.WEIGHTS_FILE, model_files.HEAD_FILE]
+
+    def part_logits(
+        self,
+        graph: Graph,
+        ends: Index,
+        columns_of: Callable[[slice], Matrix],
+        remote: RemoteEmbeddings | None = None,
+    ) -> PartLogits:
+        """What the network and the trees each make of some rows.
+
+        Args:
+            graph: The graph that the rows are in.
+            ends: [1 or 2, rows]: the nodes that each row is scored from.
+            columns_of: The head's columns for a part of the rows. All at once could fill memory.
+            remote: Partners' embeddings, if the run exchanges them.
+        """
+        shape = (ends.shape[1], len(self.heads))
+        logits = PartLogits(np.empty(shape, np.float32), np.empty(shape, np.float32))
+        if not ends.size:
+            return logits
+        scorer, given = self.scorer, remote.is_given if remote else None
+        embedded = scorer.embed(ends, lambda nodes: scorer.batch_of(graph, nodes, given), remote)
+        for part in parts_of(ends.shape[1]):
+            columns = columns_of(part)
+            row_x = self.for_network(columns)[:, : self._row_width]
+            logits.network[part] = scorer.read_out(embedded, part, row_x)
+            logits.trees[part] = self.trees.logits(columns)
+        return logits
+
+    def for_network(self, columns: Matrix) -> Matrix:
+        """The head's columns with the federation's category codes, as a graph holds them."""
+        return self._shared_codes.applied(columns)
+
+    def blended(self, parts: PartLogits) -> Floats:
         """The final logits, [rows, labels]."""
-        each = zip(self.heads, opinions.network.T, opinions.trees.T, strict=True)
+        each = zip(self.heads, parts.network.T, parts.trees.T, strict=True)
         return np.stack([head.logits(network, trees) for head, network, trees in each], axis=1)
 
-    def logits(self, rows: Index, stale: RemoteEmbeddings | None) -> Floats:
-        """The final logits of these rows, on the site's whole graph."""
-        return self.blended(self.opinions(TEST, rows, stale))
-
-    def alerts(self, logits: Floats) -> NDArray[np.bool_]:
+    def alerts(self, logits: Floats) -> Flags:
+        """[rows, labels]: which final logits reach their threshold."""
         return logits >= np.array([head.threshold for head in self.heads])
+
+    def _read_heads(self, path: Path, threads: int) -> None:
+        document, shared = read_json(path), self._shared_codes
+        # Format 1's trees read the federation's codes.
+        self.trees = OwnTrees(Codes(shared.places, document.get("codes", shared.kept)), [])
+        self.heads = []
+        for stored in document["heads"]:
+            trees = None if stored["trees"] is None else trees_from_json(stored["trees"], threads)
+            self.trees.by_label.append(trees)
+            self.heads.append(Head(**{f.name: float(stored[f.name]) for f in fields(Head)}))

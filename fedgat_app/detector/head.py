@@ -1,4 +1,4 @@
-"""The site's head for one label: its trees blended with the network, and its alert threshold.
+"""The site's head for one label: how its trees are blended with the network, and its threshold.
 
 All of it is chosen on validation rows, which neither part has trained on. Where those hold few
 cases, the training rows have a say too.
@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import xgboost
 from scipy.optimize import minimize
 from scipy.special import expit
 
@@ -43,24 +42,28 @@ def has_few_cases(labels: Floats) -> bool:
 class Head:
     """logit = network_weight × the network's + tree_weight × the trees' + bias."""
 
-    trees: xgboost.Booster | None = None
     network_weight: float = 1.0
     tree_weight: float = 0.0
     bias: float = 0.0
     threshold: float = 0.0  # a logit
 
+    @property
+    def network_share(self) -> float:
+        return self.network_weight / (self.network_weight + self.tree_weight)
+
     def logits(self, network: Floats, trees: Floats) -> Floats:
         network, trees = network.astype(np.float64), trees.astype(np.float64)
         return self.network_weight * network + self.bias + self.tree_weight * trees
+
+    def calibrate_network(self, validation: Judged) -> None:
+        """For a label that has no trees."""
+        self.network_weight, self.bias = _regress([validation.network], validation)
 
     def blend(self, validation: Judged, training: Judged | None = None) -> None:
         """Blend and calibrate. If the trees alone rank the rows better, they stand alone.
 
         `training` has the trees' logits out of fold, for where validation has few cases.
         """
-        if self.trees is None:
-            self.network_weight, self.bias = _regress([validation.network], validation)
-            return
         share, judges = _network_share(validation), validation
         if training is not None:
             # The network has trained on these rows, which flatters it. So they can take weight
@@ -72,7 +75,7 @@ class Head:
             is_proven = beats_chance(validation.labels, validation.network, FAIRLY_SURE)
             if beats_chance(training.labels, training.trees) and not is_proven:
                 share = 0.0
-        blended, alone = (_pr_auc(judges, each) for each in (share, 0))
+        blended, alone = _pr_auc(judges, share), _pr_auc(judges, 0)
         if blended is not None and alone is not None and alone > blended:
             share = 0.0
         rows = validation if has_both_classes(validation.labels) else judges
@@ -89,7 +92,8 @@ class Head:
         elif has_both_classes(labels):
             allowed = hits + misses <= MOST_ALERTS_PER_CASE * hits[-1]
             half_f1 = (hits / (hits + misses + hits[-1]))[allowed]
-            self.threshold = float(between[np.argmax(np.append(-1, half_f1))])
+            best = 1 + np.argmax(half_f1) if len(half_f1) else 0  # how many levels alert
+            self.threshold = float(between[best])
 
 
 def _mixed(rows: Judged, share: float) -> Floats:

@@ -3,7 +3,7 @@
 import filecmp
 import math
 import statistics
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,11 @@ from torch import nn
 
 from fedgat_app.config import Config
 from fedgat_app.data.overlap import EarlierSplit
+from fedgat_app.data.plan import RunPlan
 from fedgat_app.data.splits import Periods
 from fedgat_app.errors import FedGATError
 from fedgat_app.features.encoding import Coding, Encoding
 from fedgat_app.features.named import COMPARED
-from fedgat_app.protocol.requests import RunPlan
 from fedgat_app.storage.documents import (
     METRICS_FILE,
     RUN_FORMAT,
@@ -30,6 +30,20 @@ from fedgat_app.storage.documents import (
 
 MODEL_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
 HEAD_FILE = "head.json"
+
+
+@dataclass(frozen=True)
+class SiteModel:
+    """What a site's model.json says."""
+
+    format: int
+    plan: RunPlan
+    encoding: Encoding
+    books: dict[str, list[str]]  # what the site's books held: see `site/stored_model.py`
+
+    @property
+    def labelled(self) -> str:
+        return self.books["labels on"][0]
 
 
 def write_model(folder: Path, document: dict[str, Any], files: list[str]) -> None:
@@ -70,8 +84,8 @@ def load_weights(folder: Path, network: nn.Module) -> None:
         raise FedGATError(f"{folder / WEIGHTS_FILE} is missing or damaged: {error}") from error
 
 
-def site_model(run: Path, site: str) -> tuple[RunPlan, Encoding]:
-    """How a site of a finished run read its books."""
+def site_model(run: Path, site: str) -> SiteModel:
+    """A site's model in a finished run, once it is found to belong to that site and run."""
     if not (run / "sites").is_dir():
         raise FedGATError(f"{run} is not a finished run: it is what `fedgat train --out` writes.")
     if not (run / "sites" / site).is_dir():
@@ -87,10 +101,21 @@ def site_model(run: Path, site: str) -> tuple[RunPlan, Encoding]:
             shared = next(map(read_json, beside), document)
             if (document["site"], document["run"]) != (site, shared.get("run")):
                 raise _foreign(home)
-        frame = frame_from(document["frame"])
-        if frame.compared is None:  # format 1 took the first of the features that it lists
-            frame = replace(frame, compared=document["books"]["the features"][:COMPARED])
-        return frame, encoding_from(document["encoding"])
+        return _site_model_from(document)
+
+
+def read_site_model(home: Path) -> SiteModel:
+    """From a site's folder of a run, without a look at the rest of that run."""
+    document = read_model(home)
+    with reading(home / MODEL_FILE):
+        return _site_model_from(document)
+
+
+def _site_model_from(document: dict[str, Any]) -> SiteModel:
+    plan, books = plan_from(document["frame"]), document["books"]
+    if plan.compared is None:  # format 1 took the first of the features that it lists
+        plan = replace(plan, compared=books["the features"][:COMPARED])
+    return SiteModel(document["format"], plan, encoding_from(document["encoding"]), books)
 
 
 def _check_format_1(run: Path, home: Path) -> None:
@@ -106,7 +131,9 @@ def _check_format_1(run: Path, home: Path) -> None:
     if not math.isclose(statistics.fmean(shares), reported["network_share"]):
         raise _foreign(path)
     # Two sites grow the same trees only on the same rows, and then report the same figures.
-    for other in run.glob(f"sites/*/{HEAD_FILE}") if any(h["trees"] for h in heads) else ():
+    if not any(head["trees"] for head in heads):
+        return
+    for other in run.glob(f"sites/*/{HEAD_FILE}"):
         if filecmp.cmp(other, path, shallow=False):
             theirs = _reported(other.parent) or reported
             if theirs["validation"] != reported["validation"]:
@@ -123,10 +150,13 @@ def _reported(home: Path) -> dict[str, Any] | None:
     return entry
 
 
-def frame_from(document: dict[str, Any]) -> RunPlan:
-    frame = RunPlan(**document)
+def plan_document(plan: RunPlan) -> dict[str, Any]:
+    return asdict(plan) | {"config": plan.config.settings()}
+
+
+def plan_from(document: dict[str, Any]) -> RunPlan:
     return replace(
-        frame,
+        RunPlan(**document),
         config=Config.from_settings(document["config"]),
         periods=Periods(**document["periods"]),
         other_periods={n: Periods(**p) for n, p in document.get("other_periods", {}).items()},

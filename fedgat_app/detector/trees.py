@@ -1,4 +1,4 @@
-"""The site's own gradient-boosted trees, which never leave it."""
+"""Gradient-boosted trees for one label: the candidates, and the search among them."""
 
 import json
 from typing import Any, NamedTuple

@@ -10,7 +10,7 @@ from fedgat_app.engines.cores import divide_cores
 from fedgat_app.errors import FedGATError, SiteFailed
 from fedgat_app.memory import reuse_freed_memory
 from fedgat_app.models.machine import use_threads
-from fedgat_app.site.context import Workspace
+from fedgat_app.site.context import SiteContext
 from fedgat_app.site.handler import ERROR_FILE, Site, SiteState
 from fedgat_app.storage.run_folder import SCRATCH
 from fedgat_app.storage.store import ROOM, Store
@@ -42,8 +42,8 @@ class Host:
         self.sites = {}
         for name, folder in folders.items():
             store = Store((out or run) / SCRATCH / name, ROOM / len(folders), shared)
-            work = Workspace(folder, run / "sites" / name, out or run, store, self._threads)
-            self.sites[name] = Site(work, (out or run) / "sites" / name)
+            context = SiteContext(folder, run / "sites" / name, out or run, store, self._threads)
+            self.sites[name] = Site(context, (out or run) / "sites" / name)
 
     def handle(self, requests: dict[str, bytes], states: dict[str, SiteState]) -> Answered:
         def one(name: str) -> tuple[bytes, SiteState]:
@@ -54,7 +54,7 @@ class Host:
             return dict(zip(requests, self._pool.map(one, requests), strict=True))
         except BaseException:  # Ctrl-C or a full disk, while other sites are still at work
             for site in self.sites.values():
-                site.work.store.abandon()
+                site.context.store.abandon()
             raise
 
     def close(self) -> None:

@@ -5,153 +5,158 @@ from dataclasses import dataclass
 from itertools import chain, zip_longest
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fedgat_app.arrays import NO_ONE, Index
+from fedgat_app.arrays import NO_ONE, Floats, Index
 from fedgat_app.data.ledger import TEST
-from fedgat_app.detector.detector import Detector
-from fedgat_app.explain.findings import Reason, Wording
-from fedgat_app.explain.occlusion import MOST_EVENTS, Occlusion, Trials
-from fedgat_app.site.exchange.lockstep import RemoteEmbeddings
+from fedgat_app.explain.finder import Finder
+from fedgat_app.explain.findings import Reason
+from fedgat_app.explain.graph_copies import MOST_EVENTS
+from fedgat_app.explain.occlusion import Occlusion, Trials
 
 REASONS = 3
 COUNTERPARTIES = 8  # tried for each account: those with the largest amounts
 MOST_EVIDENCE = 10
 CELLS_AT_ONCE, CELLS_PER_EVENT = 2**23, 4
 LEAST_EFFECT = 1e-4  # on the logit: any less may be rounding
-NO_REASON = "no single column or counterparty raises this score"
+
+Shown = tuple[list[int], list[int]]  # transfers, and linked rows
 
 
 @dataclass(frozen=True)
 class Explanation:
-    reasons: list[str]
-    evidence: list[str]
+    reasons: list[Reason]  # strongest first; none if no single thing raises the score
+    evidence: list[str]  # the ids of transfers, or of linked rows
+
+
+def explain(occlusion: Occlusion, rows: Index, label: Index) -> list[Explanation]:
+    """For each of at least one row, why its score for that label is high."""
+    return [
+        candidates.explanation(i, effects)
+        for part, candidates in candidates_of(occlusion, rows)
+        for i, effects in enumerate(candidates.effects(label[part]))
+    ]
+
+
+def candidates_of(occlusion: Occlusion, rows: Index) -> Iterator[tuple[slice, "Candidates"]]:
+    """For as many of the rows at a time as memory allows."""
+    finder, ends = Finder(occlusion.inputs), occlusion.inputs.data.ends(rows)
+    copied_events = np.minimum(occlusion.graph.events.lengths(ends), MOST_EVENTS).sum(axis=0)
+    each_trial = max(occlusion.width, 64) + CELLS_PER_EVENT * int(copied_events.mean())
+    step = max(CELLS_AT_ONCE // ((len(finder.groups) + COUNTERPARTIES) * each_trial), 1)
+    for start in range(0, len(rows), step):
+        part = slice(start, start + step)
+        yield part, Candidates(occlusion, finder, rows[part])
 
 
 class Candidates:
     """What could be a reason for each of some rows: groups of columns, then counterparties."""
 
-    def __init__(self, occlusion: Occlusion, wording: Wording, rows: Index) -> None:
-        self.occlusion, self.wording, self.rows = occlusion, wording, rows
-        self.groups = wording.groups
-        of_accounts = occlusion.work.ledger.labelled == "nodes"
-        self.counterparties = np.full((len(rows), COUNTERPARTIES * of_accounts), NO_ONE)
-        if of_accounts:
-            self._find_counterparties()
+    def __init__(self, occlusion: Occlusion, finder: Finder, rows: Index) -> None:
+        self.rows = rows
+        self._occlusion, self._finder, self._groups = occlusion, finder, finder.groups
+        self._ledger = occlusion.inputs.data.ledger
+        self._counterparties = self._largest_counterparties()
         unusual = occlusion.unusual(rows)
-        columns = [unusual[:, group.columns].any(axis=1) for group in self.groups]
-        self.possible = np.column_stack([*columns, self.counterparties != NO_ONE])
-        self.hides = np.zeros((self.possible.shape[1] + 1, occlusion.width), bool)
-        for hidden, group in zip(self.hides, self.groups, strict=False):
-            hidden[group.columns] = True
+        columns = [unusual[:, group.places].any(axis=1) for group in self._groups]
+        self.possible = np.column_stack([*columns, self._counterparties != NO_ONE])
+        # The columns that each candidate hides. The extra last line hides none, for NO_ONE.
+        self._hides = np.zeros((self.possible.shape[1] + 1, occlusion.width), bool)
+        for candidate, group in enumerate(self._groups):
+            self._hides[candidate, group.places] = True
 
-    def logits_without(self, row: Index, removed: Index) -> NDArray[np.floating]:
-        """For each trial, `rows[row]` without the candidates `removed[trial]`; -1 is none."""
-        none = np.full((len(self.rows), len(self.groups)), NO_ONE)
-        nodes = np.hstack([none, self.counterparties, np.full((len(none), 1), NO_ONE)])
-        trials = Trials(
-            self.rows[row], self.hides[removed].max(axis=1), nodes[row[:, None], removed]
+    def logits_without(self, row: Index, removed: Index) -> Floats:
+        """For each trial, `rows[row[trial]]` without the candidates `removed[trial]`."""
+        # The account that each candidate takes out. Again the last stands for NO_ONE.
+        padding = ((0, 0), (len(self._groups), 1))
+        accounts = np.pad(self._counterparties, padding, constant_values=NO_ONE)
+        hidden = self._hides[removed].max(axis=1)
+        return self._occlusion.logits(
+            Trials(self.rows[row], hidden, accounts[row[:, None], removed])
         )
-        return self.occlusion.logits(trials)
 
-    def effects(self, label: Index) -> NDArray[np.float64]:
+    def effects(self, label: Index) -> Floats:
         """[rows, candidates]: how far each one's removal lowers the row's logit."""
-        row, candidate = np.nonzero(np.c_[np.ones(len(self.rows), bool), self.possible])
-        logits = self.logits_without(row, candidate[:, None] - 1)[np.arange(len(row)), label[row]]
-        whole = candidate == 0
+        # Each row's first trial removes nothing, and the others one possible candidate each.
+        row, trial = np.nonzero(np.c_[np.ones(len(self.rows), bool), self.possible])
+        removed = trial - 1
+        logits = self.logits_without(row, removed[:, None])[np.arange(len(row)), label[row]]
+        is_whole = removed == NO_ONE
         effects = np.zeros(self.possible.shape)
-        effects[self.possible] = logits[whole][row[~whole]] - logits[~whole]
+        effects[self.possible] = logits[is_whole][row[~is_whole]] - logits[~is_whole]
         return effects
 
-    def reasons(self, i: int, effects: NDArray[np.float64]) -> dict[int, Reason]:
-        """The strongest candidates of `rows[i]` whose removal lowers its score, in words."""
+    def reasons(self, i: int, effects: Floats) -> dict[int, Reason]:
+        """By candidate, the strongest reasons of `rows[i]`. Two that would read alike are one."""
         found: dict[int, Reason] = {}
+        texts = set()
         for candidate in _strongest_first(effects):
-            reason = self._worded(i, candidate)
-            if reason and reason not in found.values():
+            reason = self._reason(i, candidate)
+            if reason and (text := reason.finding.text(self._finder.words)) not in texts:
                 found[candidate] = reason
+                texts.add(text)
             if len(found) == REASONS:
                 break
         return found
 
-    def explanation(self, i: int, effects: NDArray[np.float64]) -> Explanation:
-        reasons = [*self.reasons(i, effects).values()]
-        ledger, row = self.occlusion.work.ledger, int(self.rows[i])
+    def explanation(self, i: int, effects: Floats) -> Explanation:
+        reasons = list(self.reasons(i, effects).values())
+        ledger, row = self._ledger, int(self.rows[i])
+        shown: list[Shown] = [(reason.transfers, reason.linked) for reason in reasons]
         if ledger.labelled == "edges":
-            statements = self.wording.statements
-            ends = [end for end in (ledger.source[row], ledger.target[row]) if end != NO_ONE]
-            nearby = (statements.around(end, row, MOST_EVIDENCE).tolist() for end in ends)
-            shown = [Reason("", [row]), *reasons, Reason("", _in_turn(nearby))]
+            shown = [([row], []), *shown, (self._transfers_around(row), [])]
         else:
-            others = _strongest_first(effects[len(self.groups) :])
-            suspects = [self._worded(i, len(self.groups) + other) for other in others]
-            shown = [*reasons, *filter(None, suspects), self._latest(row)]
-        ids = (
-            table.ids[index].as_py()
-            for reason in shown
-            for table, indices in ((ledger.edges, reason.transfers), (ledger.nodes, reason.linked))
-            for index in indices[:MOST_EVIDENCE]
-        )
-        texts = [reason.text for reason in reasons] or [NO_REASON]
-        return Explanation(texts, [*dict.fromkeys(ids)][:MOST_EVIDENCE])
+            for place in _strongest_first(effects[len(self._groups) :]):
+                suspect = self._finder.counterparty(row, int(self._counterparties[i, place]))
+                shown.append((suspect.transfers, suspect.linked))
+            shown.append(self._latest_events(row))
+        ids = []
+        for transfers, linked in shown:
+            ids += [ledger.edges.ids[edge].as_py() for edge in transfers[:MOST_EVIDENCE]]
+            ids += [ledger.nodes.ids[node].as_py() for node in linked[:MOST_EVIDENCE]]
+        return Explanation(reasons, list(dict.fromkeys(ids))[:MOST_EVIDENCE])
 
-    def _latest(self, node: int) -> Reason:
-        graph = self.occlusion.graph
+    def _reason(self, i: int, candidate: int) -> Reason | None:
+        row = int(self.rows[i])
+        if candidate >= len(self._groups):
+            other = self._counterparties[i, candidate - len(self._groups)]
+            return self._finder.counterparty(row, int(other))
+        group = self._groups[candidate]
+        return self._finder.column(group, row, self._occlusion.stand_in(row, group.places[0]))
+
+    def _transfers_around(self, transfer: int) -> list[int]:
+        """Those nearest to it at its payer and at its payee, in turn."""
+        ends = (self._ledger.source[transfer], self._ledger.target[transfer])
+        each = [
+            self._finder.statements.around(end, transfer, MOST_EVIDENCE).tolist()
+            for end in ends
+            if end != NO_ONE
+        ]
+        in_turn = chain.from_iterable(zip_longest(*each))
+        return list(dict.fromkeys(near for near in in_turn if near is not None))
+
+    def _latest_events(self, node: int) -> Shown:
+        graph = self._occlusion.graph
         own = range(graph.events.start[node], graph.events.start[node + 1])[::-1][:MOST_EVIDENCE]
         edges, others = graph.event_edge[own], graph.events.other[own]
-        return Reason("", edges[edges != NO_ONE].tolist(), others[edges == NO_ONE].tolist())
+        return edges[edges != NO_ONE].tolist(), others[edges == NO_ONE].tolist()
 
-    def _worded(self, i: int, candidate: int) -> Reason | None:
-        row = int(self.rows[i])
-        if candidate >= len(self.groups):
-            other = self.counterparties[i, candidate - len(self.groups)]
-            return self.wording.counterparty(row, int(other))
-        group = self.groups[candidate]
-        return self.wording.column(group, row, self.occlusion.stand_in(row, group.columns[0]))
-
-    def _find_counterparties(self) -> None:
-        graph, events = self.occlusion.graph, self.occlusion.work.events(TEST)
-        for found, node in zip(self.counterparties, self.rows, strict=True):
+    def _largest_counterparties(self) -> Index:
+        """[rows, counterparties or NO_ONE]. A scored transfer has none."""
+        if self._ledger.labelled == "edges":
+            return np.empty((len(self.rows), 0), np.int64)
+        graph, events = self._occlusion.graph, self._occlusion.inputs.features.events(TEST)
+        found = np.full((len(self.rows), COUNTERPARTIES), NO_ONE)
+        for i, node in enumerate(self.rows):
             own = slice(graph.events.start[node], graph.events.start[node + 1])
             if own.stop - own.start <= MOST_EVENTS:  # a hub is not explained by one payment
                 latest_first = events.other[own][::-1]
                 order = np.argsort(-np.abs(events.amount[own][::-1]), kind="stable")
                 distinct = dict.fromkeys(latest_first[order].tolist())
                 others = [other for other in distinct if other not in (NO_ONE, node)]
-                found[: len(others)] = others[:COUNTERPARTIES]
+                found[i, : len(others)] = others[:COUNTERPARTIES]
+        return found
 
 
-def candidates_of(
-    detector: Detector, rows: Index, stale: RemoteEmbeddings | None
-) -> Iterator[tuple[slice, Candidates]]:
-    """For as many of the rows at a time as memory allows."""
-    if not len(rows):
-        return
-    occlusion = Occlusion(detector, stale)
-    wording = Wording(occlusion.work)
-    copied = np.minimum(occlusion.graph.events.lengths(occlusion.work.ends(rows)), MOST_EVENTS)
-    each_trial = max(occlusion.width, 64) + CELLS_PER_EVENT * int(copied.sum(axis=0).mean())
-    step = max(CELLS_AT_ONCE // ((len(wording.groups) + COUNTERPARTIES) * each_trial), 1)
-    for start in range(0, len(rows), step):
-        part = slice(start, start + step)
-        yield part, Candidates(occlusion, wording, rows[part])
-
-
-def explain(
-    detector: Detector, rows: Index, label: Index, stale: RemoteEmbeddings | None
-) -> list[Explanation]:
-    """For each row, why its score for that label is high."""
-    return [
-        candidates.explanation(i, effects)
-        for part, candidates in candidates_of(detector, rows, stale)
-        for i, effects in enumerate(candidates.effects(label[part]))
-    ]
-
-
-def _strongest_first(effects: NDArray[np.float64]) -> list[int]:
+def _strongest_first(effects: Floats) -> list[int]:
+    """The candidates whose removal lowers the score."""
     return np.argsort(-effects, kind="stable")[: np.sum(effects > LEAST_EFFECT)].tolist()
-
-
-def _in_turn(lists: Iterator[list[int]]) -> list[int]:
-    items = chain.from_iterable(zip_longest(*lists))
-    return [*dict.fromkeys(item for item in items if item is not None)]

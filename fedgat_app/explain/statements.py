@@ -25,11 +25,12 @@ class Statements:
         self.cycle = cache(self._cycle)  # each of an account's alerted transfers asks
 
     def of(self, account: int) -> Index:
-        """Oldest first."""
+        """The account's transfers, oldest first."""
         start = self._transfers.start
         return self._transfers.other[start[account] : start[account + 1]]
 
     def paid(self, payer: int, payee: int) -> Index:
+        """The transfers from one account to another, oldest first."""
         transfers, ledger = min(self.of(payer), self.of(payee), key=len), self.ledger
         return transfers[(ledger.source[transfers] == payer) & (ledger.target[transfers] == payee)]
 
@@ -49,7 +50,9 @@ class Statements:
         homeward: dict[int, list[Walk]] = {}
         for walk in _walks(paid, (account,), length // 2):
             homeward.setdefault(walk[-1], []).append(walk)
-        for out in _walks(pays, (account,), length - length // 2) if homeward else ():
+        if not homeward:
+            return []
+        for out in _walks(pays, (account,), length - length // 2):
             for back in homeward.get(out[-1], ()):
                 if len({*out, *back}) == length:
                     return [int(self.paid(*step)[-1]) for step in pairwise(out + back[-2::-1])]
@@ -65,6 +68,7 @@ class Statements:
 
 
 def _walks(steps: sp.csr_array, walk: Walk, hops: int) -> Iterator[Walk]:
+    """Every way to go on for `hops` more steps, without turning straight back."""
     if not hops:
         yield walk
         return

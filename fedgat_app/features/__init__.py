@@ -1,1 +1,1 @@
-"""The columns that a model reads: one family of derived ones a file, and their encoding."""
+"""From a ledger to a model's inputs: named columns, derived ones, and their encoding."""

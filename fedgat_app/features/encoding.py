@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from fedgat_app.arrays import NO_ONE, Floats, Index, Matrix
 from fedgat_app.config import Config
 from fedgat_app.data.ledger import Category
 from fedgat_app.data.quantiles import FIXED_EDGES, Counter, Counts, narrow
+from fedgat_app.features.column import Features
 from fedgat_app.hashing import seed_of
 from fedgat_app.models.shape import Layout, Shape
 
@@ -22,22 +23,6 @@ BLANK_CODE, RARE_CODE = 0, 1
 BLANK_POSITION = -1.0
 ROWS_AT_ONCE = 2**14  # few enough to turn columns into rows within the cache
 TAILS = (0.005, 0.98, 0.995)  # fraud lives there, so they get knots of their own
-
-
-@dataclass
-class Features:
-    """Columns before encoding. Names are lower case; derived ones are in [brackets]."""
-
-    rows: int
-    numbers: dict[str, Floats] = field(default_factory=dict)
-    categories: dict[str, Category] = field(default_factory=dict)
-
-    def __getitem__(self, rows: Index) -> "Features":
-        return Features(
-            len(rows),
-            {name: values[rows] for name, values in self.numbers.items()},
-            {name: Category(c.codes[rows], c.values) for name, c in self.categories.items()},
-        )
 
 
 @dataclass(frozen=True)
@@ -71,10 +56,11 @@ class Coding:
         matrix = np.tile(self.blank, (features.rows + 1, 1))
         names = [n for n in self.numbers if n in features.numbers]
         places = [column for column, name in enumerate(self.numbers) if name in features.numbers]
-        for start in range(0, features.rows if names else 0, ROWS_AT_ONCE):
-            part = slice(start, start + ROWS_AT_ONCE)
-            encoded = np.array([self._number(features.numbers[n][part], n) for n in names])
-            matrix[:-1][part, places] = encoded.T
+        if names:
+            for start in range(0, features.rows, ROWS_AT_ONCE):
+                part = slice(start, start + ROWS_AT_ONCE)
+                encoded = np.array([self._number(features.numbers[n][part], n) for n in names])
+                matrix[:-1][part, places] = encoded.T
         for column, (name, kept) in enumerate(self.categories.items(), len(self.numbers)):
             if name in features.categories:
                 category = features.categories[name]
@@ -116,6 +102,17 @@ class Encoding:
     def scored(self, labelled: str) -> list[Coding]:
         """The codings of a scored row: its own columns, then its context."""
         return [self.nodes if labelled == "nodes" else self.edges, self.context]
+
+    def head_codings(self, labelled: str) -> list[Coding]:
+        """Those of a site's head: the scored row's, then a transfer's payer's and payee's."""
+        if labelled == "edges":
+            return [*self.scored(labelled), self.nodes, self.nodes]
+        return self.scored(labelled)
+
+    def head_categories(self, labelled: str) -> list[bool]:
+        """Which of the head's columns hold categories."""
+        codings = self.head_codings(labelled)
+        return [name in coding.categories for coding in codings for name in coding.names]
 
     def shape(self, config: Config, labelled: str, labels: int) -> Shape:
         ends = 1 if labelled == "nodes" else 2

@@ -12,13 +12,17 @@ from fedgat_app.arrays import (
     Index,
     Matrix,
     first_of_run,
+    or_last_row,
     run_start,
     runs,
     stable_order,
 )
+from fedgat_app.data.ledger import Ledger
+from fedgat_app.data.splits import Periods
 from fedgat_app.models.graph import Graph, Lists
 
 INCOMING, LINK, OUTGOING = -1, 0, 1
+PeriodOf = NDArray[np.int8]  # the first period in which each of some things exists
 LINKS_PER_ROW = 5  # for each link, so that a popular value cannot make a quadratic graph
 
 
@@ -38,6 +42,31 @@ class EventLog:
 
     def __len__(self) -> int:
         return len(self.node)
+
+
+def events_of(ledger: Ledger, *, by_depth: bool) -> EventLog:
+    """All of a ledger's transfers and links. `by_depth` is as in `transfer_events`."""
+    nodes = ledger.nodes
+    node_time = np.full(len(nodes), np.nan) if nodes.time is None else nodes.time
+    transfers = transfer_events(
+        ledger.source,
+        ledger.target,
+        time=ledger.edges.time,
+        amount=ledger.amount,
+        node_time=node_time,
+        by_depth=by_depth,
+    )
+    links = link_events(ledger.links.values(), node_time, nodes.keys)
+    return merged(transfers, links, nodes.keys)
+
+
+def transfer_periods(ledger: Ledger, periods: Periods, born: PeriodOf) -> PeriodOf:
+    """Each transfer's first period. One without a time exists once both of its ends do."""
+    born = np.append(born, np.int8(0))  # for an empty end
+    by_ends = np.maximum(born[ledger.source], born[ledger.target])
+    if ledger.edges.time is None:
+        return by_ends
+    return np.where(np.isnan(ledger.edges.time), by_ends, periods.of(ledger.edges.time))
 
 
 def transfer_events(
@@ -156,7 +185,17 @@ def graph_of(
     window: float,
     decay: float,
 ) -> Graph:
-    """`x`, `edge_x` and `keys` end with one extra row, which NO_ONE indexes."""
+    """The network's graph. `x`, `edge_x` and `keys` end with a blank row, for NO_ONE.
+
+    Args:
+        events: Those that exist at `end`.
+        x: The nodes' encoded columns.
+        edge_x: The transfers' encoded columns.
+        keys: The nodes' hashes, by which neighbours are sampled.
+        end: The time from which an event's age is counted.
+        window: The length of time that ages are divided by.
+        decay: How fast an event fades with its age.
+    """
     count = len(x)
     of_pair, _ = first_with_counterparty(events)
     is_first = of_pair == np.arange(len(events))
@@ -178,7 +217,7 @@ def graph_of(
         x,
         keys,
         Lists.of(events.node[is_neighbour], events.other[is_neighbour], count),
-        Lists.of(events.node, events.other % count, count),
+        Lists.of(events.node, or_last_row(events.other, count), count),
         event_x,
         events.edge,
         edge_x,

@@ -6,6 +6,7 @@ accounts' vectors are nearly orthogonal, so ⟨F_i, B_j⟩ / k counts its closed
 i + j. Every hop needs only the neighbours' last vectors, so it can cross a boundary.
 """
 
+import math
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from fedgat_app.arrays import NO_ONE, Index, Matrix
+from fedgat_app.features.column import Column
+from fedgat_app.features.families import walk_counts as counts
 from fedgat_app.hashing import scramble, seed_of
 
 MOST_COUNTERPARTIES = 50  # walks through a busier account would drown all the others
@@ -32,11 +35,14 @@ def accounts_to_sketch(owned: Sequence[int], named: Sequence[int]) -> int:
 
 def blocks_for(size: int, accounts: int) -> tuple[int, int]:
     """How many blocks to sketch, and of how many columns: about `size` in all, if that fits."""
-    count = min(-(-size // BYTE), max(MOST_ENTRIES // max(accounts, 1), WORD) // BYTE)
+    most_columns = max(MOST_ENTRIES // max(accounts, 1), WORD)
+    count = min(math.ceil(size / BYTE), most_columns // BYTE)  # in bytes
+    if not count:
+        return 0, 0
     blocks = 1  # a power of two, so that the usual sizes divide evenly whatever the accounts
     while 2 * blocks <= count and count * BYTE * accounts > blocks * ENTRIES_AT_ONCE:
         blocks *= 2
-    return (blocks, BYTE * (count // blocks)) if count else (0, 0)
+    return blocks, BYTE * (count // blocks)
 
 
 def who_pays_whom(source: Index, target: Index, count: int) -> sp.csr_array:
@@ -53,7 +59,7 @@ def is_hub(pays: sp.csr_array) -> NDArray[np.bool_]:
 def vectors_of(seeds: NDArray[np.uint64], block: int, columns: int) -> Matrix:
     """[accounts, 1 + columns]. The first column is all ones, so that it counts the walks."""
     first, skipped = divmod(block * columns, WORD)
-    count = -(-(skipped + columns) // WORD)
+    count = math.ceil((skipped + columns) / WORD)
     words = np.stack([scramble(seeds, seed_of(first + word)) for word in range(count)], axis=1)
     octets = words.astype("<u8").view(np.uint8)[:, skipped // BYTE :][:, : columns // BYTE]
     bits = np.unpackbits(octets, axis=1)
@@ -80,7 +86,7 @@ class Steps(NamedTuple):
 
 def sketch(
     steps: Steps, r: Matrix, owned: int, swap: Callable[[Matrix, Matrix], Generator[Any, Any, None]]
-) -> Generator[Any, Any, dict[str, Matrix]]:
+) -> Generator[Any, Any, dict[Column, Matrix]]:
     """Estimates for the first `owned` accounts.
 
     `swap` overwrites the remote rows of each hop's vectors with their owners'.
@@ -108,22 +114,21 @@ def sketch(
     def overlap(a: Matrix, b: Matrix) -> Matrix:
         return np.einsum("ij,ij->i", a[:, 1:], b[:, 1:]) / (r.shape[1] - 1)
 
-    # Columns that share the words before a colon are one reason in an alert.
-    found: dict[str, Matrix] = {}
-    for length in range(2, 7):
-        splits = range(max(length - 3, 0), min(length, 3) + 1)
-        ways = {i: overlap(forward[i], backward[length - i]) for i in splits}
-        found[f"[cycles of {length} transfers]"] = np.mean([*ways.values()], axis=0)
+    found: dict[Column, Matrix] = {}
+    for length in counts.CYCLE_LENGTHS:
+        ways = {i: overlap(forward[i], backward[length - i]) for i in counts.ways_to_count(length)}
+        found[counts.cycles(length)] = np.mean([*ways.values()], axis=0)
         if len(ways) > 1:
-            found |= {f"[cycles of {length} transfers: {i} in]": way for i, way in ways.items()}
-    for name, walks in {
-        "paths that split and rejoin here": forward[2],
-        "paths that split here and rejoin": backward[2],
-        "accounts with two payers in common": co_paid,
-        "accounts with two payees in common": co_paying,
-    }.items():
-        found[f"[{name}]"] = (overlap(walks, walks) - walks[:, 0]) / 2
-    for hops in (2, 3):
-        found[f"[chains of {hops} transfers in]"] = forward[hops][:, 0]
-        found[f"[chains of {hops} transfers out]"] = backward[hops][:, 0]
-    return {name: np.where(r[:owned, 0] > 0, values, np.nan) for name, values in found.items()}
+            found |= {counts.cycles_counted(length, i): way for i, way in ways.items()}
+    for column, walks in (
+        (counts.REJOIN_HERE, forward[2]),
+        (counts.SPLIT_HERE, backward[2]),
+        (counts.PAYERS_IN_COMMON, co_paid),
+        (counts.PAYEES_IN_COMMON, co_paying),
+    ):
+        found[column] = np.divide(overlap(walks, walks) - walks[:, 0], 2)  # pairs that end alike
+    for hops in counts.CHAIN_LENGTHS:
+        found[counts.chains(hops, "in")] = forward[hops][:, 0]
+        found[counts.chains(hops, "out")] = backward[hops][:, 0]
+    is_walked = r[:owned, 0] > 0  # a hub is not
+    return {column: np.where(is_walked, values, np.nan) for column, values in found.items()}

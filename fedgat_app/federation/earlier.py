@@ -1,22 +1,24 @@
 """What a run takes from an earlier one, with the setting `from`."""
 
 import sys
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from fedgat_app.config import Config
+from fedgat_app.config import FULL_BATCH_EXCHANGES, Config
 from fedgat_app.data.overlap import EarlierSplit
 from fedgat_app.data.splits import Periods
 from fedgat_app.data.times import parse_time
 from fedgat_app.detector import model_files
 from fedgat_app.errors import FedGATError
 from fedgat_app.models.network import Network
-from fedgat_app.protocol.requests import Description
+from fedgat_app.progress import Say
+from fedgat_app.protocol.clear import Description
 from fedgat_app.storage.documents import METRICS_FILE, checksum_of, read_json, reading
 
 
 class EarlierRun:
+    """A finished run's shared model, and what it was trained with."""
+
     def __init__(self, folder: Path) -> None:
         if not (folder / model_files.MODEL_FILE).exists():
             raise FedGATError(f"from: {folder} is not a finished run with a shared model.")
@@ -43,20 +45,20 @@ class EarlierRun:
                     texts = (split[f"{period}_until"] for period in ("train", "validate", "test"))
                     ends = [parse_time(text, timed.clock, timed.time_unit) for text in texts]
                 periods, share = Periods(split["kind"], ends, 1), self.config.validation_share
-                earlier = EarlierSplit(name, periods, share, site["fingerprint"])
+                fingerprint = site["fingerprint"]
                 if (
                     not self.config.rounds
-                ):  # its weights are another run's, of which it kept nothing
-                    earlier = EarlierSplit(name, Periods("column", ends[-1:] * 3, 1), share, "")
-                splits.append(earlier)
+                ):  # its weights are another run's, of which it has no record
+                    periods, fingerprint = Periods("column", ends[-1:] * 3, 1), ""
+                splits.append(EarlierSplit(name, periods, share, fingerprint))
         return splits
 
-    def settings_for(self, config: Config, say: Callable[[str], None]) -> Config:
+    def settings_for(self, config: Config, say: Say) -> Config:
         """`config`, with the settings that the earlier weights cannot do without."""
         fixed = self.config.fixed_by_weights()
         if config.exchange == "auto":
             fixed["exchange"] = self.config.exchange
-            if self.config.exchange in ("forward", "full"):
+            if self.config.exchange in FULL_BATCH_EXCHANGES:
                 fixed["batch_size"] = 0
         inherited = replace(config, **fixed)
         if changed := dict(inherited.settings().items() - config.settings().items()):

@@ -1,6 +1,5 @@
 """Where each site's time is cut into training, validation and test: see docs/method.md."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 
@@ -14,8 +13,9 @@ from fedgat_app.data.splits import Periods, find_cuts
 from fedgat_app.data.times import parse_time
 from fedgat_app.errors import FedGATError
 from fedgat_app.federation.roster import Roster
-from fedgat_app.protocol.requests import CountTimes, Description, MatchSplits, TryCuts
-from fedgat_app.protocol.sums import COUNTS
+from fedgat_app.progress import Say
+from fedgat_app.protocol.clear import Description
+from fedgat_app.protocol.requests import CountTimes, MatchSplits, TryCuts
 
 Described = dict[str, Description]
 
@@ -25,13 +25,15 @@ def periods_for(
     config: Config,
     sites: Described,
     earlier: list[EarlierSplit],
-    say: Callable[[str], None],
+    say: Say,
 ) -> dict[str, Periods]:
+    """Each site's periods: by its `split` column, at shared cuts, at its own, or at random."""
     spans = [site.period for site in sites.values() if site.period]
     start, end = _hull(spans)
     per_site = cuts_per_site(config, sites)
     own_cuts = {name: site.own_cuts for name, site in sites.items()}
     shared = _shared_cuts(roster, config, sites, per_site)
+    # Whether sites may leave the shared cuts, should those starve one of them.
     is_free = config.split == "auto" and not config.train_until and any(own_cuts.values())
     if shared and not config.train_until and (later := _after(earlier, shared, sites, end)):
         shared, is_free = later, False
@@ -92,7 +94,7 @@ def _shared_cuts(
     if not roster.sums:
         return next(iter(sites.values())).own_cuts
     return find_cuts(
-        lambda edges: roster.ask(CountTimes(list(sites), edges)).sum[COUNTS],
+        lambda edges: roster.ask(CountTimes(list(sites), edges)).sum["counts"],
         list(_hull(scored)),
         config.validation_share,
     )
@@ -149,7 +151,7 @@ def _matched(
     alike = [n for n, site in sites.items() if site.labelled == "edges" and periods[n].kind == kind]
     if len(alike) < 2:
         return np.zeros((1, 1), np.int64)
-    return roster.ask(MatchSplits(alike)).sum[COUNTS]
+    return roster.ask(MatchSplits(alike)).sum["counts"]
 
 
 def _check_columns_agree(roster: Roster, sites: Described, periods: dict[str, Periods]) -> None:

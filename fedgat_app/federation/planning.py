@@ -1,10 +1,11 @@
-"""From the sites' descriptions to each one's frame: what it computes, and with whom."""
+"""From the sites' descriptions to each one's plan: what it computes, and with whom."""
 
 from itertools import pairwise
 
 from fedgat_app import __version__
 from fedgat_app.config import Config
 from fedgat_app.data.ledger import TEST
+from fedgat_app.data.plan import RunPlan
 from fedgat_app.data.policy import Policy
 from fedgat_app.data.splits import Periods
 from fedgat_app.errors import FedGATError
@@ -12,10 +13,9 @@ from fedgat_app.features.catalogue import compared_in
 from fedgat_app.features.walks import accounts_to_sketch, blocks_for
 from fedgat_app.federation.earlier import EarlierRun
 from fedgat_app.federation.periods import Described
-from fedgat_app.protocol.requests import RunPlan
 
 
-def frames_for(
+def plans_for(
     config: Config, sites: Described, periods: dict[str, Periods], earlier: EarlierRun | None
 ) -> dict[str, RunPlan]:
     first = next(iter(sites.values()))
@@ -87,7 +87,7 @@ def kept_apart(site: str, others: list[str]) -> str:
     )
 
 
-def exchange_remarks(config: Config, sites: Described, frames: dict[str, RunPlan]) -> list[str]:
+def exchange_remarks(config: Config, sites: Described, plans: dict[str, RunPlan]) -> list[str]:
     """Why some sites exchange less than the settings or their own `exchange` would suggest."""
     if config.exchange == "none" or len(sites) == 1:
         return []
@@ -98,9 +98,9 @@ def exchange_remarks(config: Config, sites: Described, frames: dict[str, RunPlan
             f"No exchange at {', '.join(barred)}: sketches and embeddings need `vectors = true` "
             "under [policy]."
         )
-    if any(frame.partners for frame in frames.values()):
+    if any(plan.partners for plan in plans.values()):
         for name in sorted(willing.keys() - set(barred)):
-            if left := sorted(set(willing[name]) - {*barred, *frames[name].partners}):
+            if left := sorted(set(willing[name]) - {*barred, *plans[name].partners}):
                 remarks.append(kept_apart(name, left))
     silent = [name for name in sites if not willing.get(name)]
     if config.exchange != "auto" and silent:
@@ -121,11 +121,12 @@ def check_alike(sites: Described) -> None:
         if site.version != __version__:
             raise FedGATError(f"{name} runs fedgat {site.version}, the coordinator {__version__}.")
     clocks = {"date": "dates", "seconds": "numbers with a time-unit", "order": "bare numbers"}
-    for what, of_site in {
+    facts: dict[str, dict[str, str]] = {
         "labels on": {name: site.labelled for name, site in sites.items()},
         "as labels": {name: _label_kind(site.labels) for name, site in sites.items()},
         "times as": {name: clocks[site.clock] for name, site in sites.items() if site.clock},
-    }.items():
+    }
+    for what, of_site in facts.items():
         for (one, has), (other, differs) in pairwise(of_site.items()):
             if has != differs:
                 raise FedGATError(f"{one} has {what} {has}, but {other} has {what} {differs}.")

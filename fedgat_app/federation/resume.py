@@ -1,27 +1,29 @@
 """Going on after an interruption, from the coordinator's last checkpoint."""
 
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from fedgat_app.config import Config
+from fedgat_app.data.plan import RunPlan
 from fedgat_app.data.splits import Periods
 from fedgat_app.detector.model_files import encoding_from
 from fedgat_app.errors import FedGATError
 from fedgat_app.features.encoding import Encoding
+from fedgat_app.federation.base_strategy import TrainingState
 from fedgat_app.federation.earlier import EarlierRun
 from fedgat_app.federation.periods import Described, cuts_per_site
 from fedgat_app.federation.planning import mutual
-from fedgat_app.federation.strategy import TrainingState
-from fedgat_app.protocol.requests import RunPlan, Weights
+from fedgat_app.federation.round_loop import LoopState
+from fedgat_app.progress import Say
+from fedgat_app.protocol.array_types import Weights
 from fedgat_app.storage.checkpoints import Checkpoints
 
 FREE_ON_RESUME = {"resume", "rounds", "patience", "quorum", "timeout", "threads", "device"}
 FROM, VECTORS = "the setting from", "which sites allow `vectors`"
 
 
-class Resumable:
+class RunCheckpoints:
     """The coordinator's checkpoints, which only the same settings and books may continue.
 
     `periods` and `encoding` are those that the saved rounds used, where the checkpoint has them.
@@ -55,38 +57,38 @@ class Resumable:
 
     def begin(
         self,
-        frames: dict[str, RunPlan],
+        plans: dict[str, RunPlan],
         encoding: Encoding,
         weights: Weights,
-        say: Callable[[str], None],
+        say: Say,
     ) -> TrainingState | None:
         """Take what the run has prepared. Returns the progress to go on from, if there is any."""
-        periods = {name: asdict(frame.periods) for name, frame in frames.items()}
+        periods = {name: asdict(plan.periods) for name, plan in plans.items()}
         self._prepared = {"facts": self.facts, "periods": periods, "encoding": asdict(encoding)}
         if self._saved is None:
             return None
         progress = TrainingState(**self._saved["progress"])
         is_format_1 = self.periods is None
-        if is_format_1 and (progress.weights.shape != weights.shape or self._was_faulty(frames)):
+        if is_format_1 and (progress.weights.shape != weights.shape or self._was_faulty(plans)):
             say("The saved rounds used columns or cuts that were faulty, so training starts again.")
             return None
         say(f"Resuming after round {progress.trained}.")
         return progress
 
-    def save(self, progress: TrainingState) -> None:
+    def save(self, progress: LoopState) -> None:
         self.checkpoints.save(progress.trained, self._prepared | {"progress": vars(progress)})
 
-    def _was_faulty(self, frames: dict[str, RunPlan]) -> bool:
+    def _was_faulty(self, plans: dict[str, RunPlan]) -> bool:
         """Whether format 1 gave these sites other columns, cuts or partners than they now get."""
         per_site = cuts_per_site(self.config, self.sites)
         willing = mutual(
             {name: site.exchange for name, site in self.sites.items() if site.transfers}
         )
-        exchanges = any(frame.partners for frame in frames.values())
+        exchanges = any(plan.partners for plan in plans.values())
         return any(
             self.sites[name].saw_late_cases
-            or frame.periods.by_pair
-            or (frame.periods.kind == "per-site" and not per_site)
-            or (exchanges and frame.partners != willing.get(name, []))
-            for name, frame in frames.items()
+            or plan.periods.by_pair
+            or (plan.periods.kind == "per-site" and not per_site)
+            or (exchanges and plan.partners != willing.get(name, []))
+            for name, plan in plans.items()
         )

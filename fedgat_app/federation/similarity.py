@@ -5,7 +5,7 @@ from dataclasses import astuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgat_app.site.topology import Topology
+from fedgat_app.protocol.clear import Topology
 
 Floats = NDArray[np.float64]
 

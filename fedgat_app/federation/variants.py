@@ -7,21 +7,38 @@ import torch
 
 from fedgat_app.config import Config
 from fedgat_app.errors import FedGATError
+from fedgat_app.federation.base_strategy import BaseStrategy
 from fedgat_app.federation.similarity import Floats
 from fedgat_app.federation.strategy import FedGAT
 from fedgat_app.models.optimiser import Adam
 from fedgat_app.plugins import load_class
-from fedgat_app.protocol.requests import Step, Weights
+from fedgat_app.protocol.array_types import Weights
+from fedgat_app.protocol.requests import Step
 
 
-class FedAvg(FedGAT):
-    """By labelled training rows. `fedprox` and `local` differ from it only at the sites."""
+class FedAvg(BaseStrategy):
+    """Weights a site by its labelled training rows."""
 
     def weigh(self, names: list[str]) -> Floats:
         return np.array([self.examples[name] for name in names])
 
 
-class Mean(FedGAT):
+class FedProx(FedAvg):
+    """Keeps each site's training near the shared weights."""
+
+    def proximal_mu(self) -> float:
+        return self.config.proximal_mu
+
+
+class Local(FedAvg):
+    """Each site trains alone. Only the encoding and the figures are shared."""
+
+    shares_model = False
+
+
+class Mean(BaseStrategy):
+    """Gives every site the same weight."""
+
     def weigh(self, names: list[str]) -> Floats:
         return np.ones(len(names))
 
@@ -46,18 +63,18 @@ class Sync(FedAvg):
         return weights.numpy()
 
 
-BUILT_IN = {
+BUILT_IN: dict[str, type[BaseStrategy]] = {
     "fedgat": FedGAT,
     "fedavg": FedAvg,
-    "fedprox": FedAvg,
-    "local": FedAvg,
+    "fedprox": FedProx,
+    "local": Local,
     "mean": Mean,
     "sync": Sync,
 }
 
 
-def strategy_class(config: Config) -> type[FedGAT]:
-    kind = BUILT_IN.get(config.strategy) or load_class(config.strategy, FedGAT)
+def strategy_class(config: Config) -> type[BaseStrategy]:
+    kind = BUILT_IN.get(config.strategy) or load_class(config.strategy, BaseStrategy)  # type: ignore[type-abstract]
     if kind.needs_single_updates and config.secure_aggregation:
         raise FedGATError(
             f"{config.strategy} reads single sites' updates. That needs "

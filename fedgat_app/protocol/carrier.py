@@ -4,6 +4,8 @@ from typing import Any
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
+from fedgat_app.protocol.validation import checked
+
 MESSAGE_TYPE = "train"
 ROLL_CALL = "query"  # which sites a node hosts
 
@@ -15,7 +17,7 @@ def roll(sites: list[str], expected: int) -> RecordDict:
 
 def read_roll(content: RecordDict) -> tuple[list[str], int]:
     record: Any = content["roll"]
-    return record["sites"], record["expected"]
+    return checked(tuple[list[str], int], (record["sites"], record["expected"]))
 
 
 def wrap(by_site: dict[str, bytes]) -> RecordDict:

@@ -32,9 +32,8 @@ def mask(session: Session, serial: int, plain: Fixed) -> tuple[Fixed, bytes, dic
     upload = _copy(plain)
     _apply(np.add, seed, upload)
     for peer, secret in session.secrets.items():
-        _apply(
-            np.add if peer > session.site else np.subtract, derive(secret, "mask", serial), upload
-        )
+        operation = np.add if peer > session.site else np.subtract
+        _apply(operation, derive(secret, "mask", serial), upload)
     sealed = {peer: session.seal(peer, ["seed", serial], seed) for peer in session.secrets}
     return upload, seed, sealed
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 
 @dataclass(frozen=True)
-class Figures:
+class RoundFigures:
     """None where a site has no labels to compute one from."""
 
     loss: float | None = None
@@ -17,10 +17,11 @@ class Figures:
 
     def weighted(self, share: float) -> NDArray[np.float64]:
         """[3, 2]: each figure times the site's share, beside that share."""
-        return share * np.array([(0, 0) if v is None else (v, 1) for v in astuple(self)], float)
+        pairs = [(0, 0) if figure is None else (figure, 1) for figure in astuple(self)]
+        return share * np.array(pairs, float)
 
     @classmethod
-    def mean(cls, total: NDArray[np.float64]) -> "Figures":
+    def mean(cls, total: NDArray[np.float64]) -> "RoundFigures":
         """The weighted mean over the sites that have each figure (Eq. 22)."""
         return cls(*(float(value / share) if share else None for value, share in total))
 

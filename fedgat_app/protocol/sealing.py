@@ -10,8 +10,8 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fedgat_app.errors import Refusal
-from fedgat_app.protocol.requests import Greeting
-from fedgat_app.protocol.wire import pack
+from fedgat_app.protocol.clear import Greeting
+from fedgat_app.storage.packing import to_bytes
 
 KEY_BYTES, NONCE_BYTES, LENGTH_BYTES = 32, 12, 8
 LEAST_PADDED = 4096  # bytes
@@ -42,7 +42,7 @@ def _shared(private: bytes, public: bytes) -> bytes:
 
 
 def derive(secret: bytes, *purpose: object) -> bytes:
-    return HKDF(SHA256(), KEY_BYTES, salt=None, info=pack(["fedgat", *purpose])).derive(secret)
+    return HKDF(SHA256(), KEY_BYTES, salt=None, info=to_bytes(["fedgat", *purpose])).derive(secret)
 
 
 @dataclass(frozen=True)
@@ -76,12 +76,12 @@ class Session:
     def seal(self, peer: str, place: list[object], data: bytes) -> bytes:
         """`place` says what the mail is and when it was sent; it opens at no other."""
         nonce = os.urandom(NONCE_BYTES)
-        return nonce + self._cipher(peer, self.site, peer).encrypt(nonce, data, pack(place))
+        return nonce + self._cipher(peer, self.site, peer).encrypt(nonce, data, to_bytes(place))
 
     def open(self, peer: str, place: list[object], sealed: bytes) -> bytes:
         try:
             nonce, body = sealed[:NONCE_BYTES], memoryview(sealed)[NONCE_BYTES:]
-            return self._cipher(peer, peer, self.site).decrypt(nonce, body, pack(place))
+            return self._cipher(peer, peer, self.site).decrypt(nonce, body, to_bytes(place))
         except (InvalidTag, KeyError, ValueError):
             raise Refusal(f"mail from {peer} was altered, replayed or not meant for it.") from None
 

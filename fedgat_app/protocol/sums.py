@@ -1,6 +1,8 @@
 """The `sum` part of a reply, in 64-bit fixed point, so that the order of adding never matters."""
 
 import statistics
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,31 +14,50 @@ MOST_SITES = 256
 ONE = 2.0**40  # a resolution of 1e-12
 COUNT_LIMIT = 2.0**63 / MOST_SITES  # so that no sum can overflow
 LIMIT = COUNT_LIMIT / ONE
-COUNTS = "counts"  # the one entry that holds whole numbers, which travel as they are
 
-Fixed = dict[str, NDArray[np.int64]]
+Fixed = dict[str, NDArray[np.int64]]  # by the part's name, like the next
+Sum = dict[str, NDArray[Any]]
 
 
-def encode(parts: dict[str, NDArray[Any]]) -> Fixed:
+@dataclass(frozen=True)
+class SumPart:
+    """A kind of array that sites add up. Each site's values lie strictly within its range."""
+
+    name: str
+    low: float
+    high: float
+    whole: bool = False  # whole numbers travel as they are, and others times ONE
+
+    def holds(self, values: NDArray[Any], sites: int = 1) -> bool:
+        """Whether these could be the total of so many sites. False of NaN."""
+        low, high = float(values.min(initial=0)), float(values.max(initial=0))
+        return self.low * sites < low and high < self.high * sites
+
+
+COUNTS = SumPart("counts", -1, COUNT_LIMIT, whole=True)
+SIGNED_COUNTS = SumPart("counts", -COUNT_LIMIT, COUNT_LIMIT, whole=True)
+MOMENTS = SumPart("moments", -LIMIT, LIMIT)
+FIGURES = SumPart("figures", -LIMIT, LIMIT)  # see `round_figures.py`
+UPDATE = SumPart("update", -LIMIT, LIMIT)  # the change in each weight
+GRADIENT = SumPart("gradient", -LIMIT, LIMIT)
+
+
+def encode(parts: dict[SumPart, NDArray[Any]]) -> Fixed:
+    """One site's share. A value out of range is refused, and not quoted."""
     fixed = {}
-    for name, values in parts.items():
-        if name == COUNTS:
-            if not _within(values, COUNT_LIMIT) or (values != np.rint(values)).any():
-                raise Refusal(f"its counts are not whole numbers within ±{COUNT_LIMIT:.1e}.")
-        elif _within(values, LIMIT):
+    for part, values in parts.items():
+        if part.whole:
+            if not part.holds(values) or (values != np.rint(values)).any():
+                raise Refusal(f"its {part.name} are not whole numbers within their range.")
+        elif part.holds(values):
             values = np.rint(np.multiply(values, ONE, dtype=np.float64))
         else:
             raise Refusal(
-                f"its {name} is not finite, or is beyond ±{LIMIT:.0f}. Training has "
+                f"its {part.name} is not finite, or is beyond ±{part.high:.0f}. Training has "
                 "diverged: lower learning-rate."
             )
-        fixed[name] = np.array(values, np.int64)
+        fixed[part.name] = np.array(values, np.int64)
     return fixed
-
-
-def _within(values: NDArray[Any], limit: float) -> bool:
-    """False of NaN too."""
-    return -limit < float(values.min(initial=0)) and float(values.max(initial=0)) < limit
 
 
 def add(uploads: dict[str, Fixed]) -> Fixed:
@@ -56,5 +77,13 @@ def add(uploads: dict[str, Fixed]) -> Fixed:
     return total
 
 
-def decode(total: Fixed) -> dict[str, NDArray[Any]]:
-    return {name: values if name == COUNTS else values / ONE for name, values in total.items()}
+def decode(total: Fixed, declared: Iterable[SumPart], sites: int) -> Sum:
+    """The plain total of so many sites' shares, if honest shares could make it."""
+    decoded = {}
+    for part in declared:
+        if part.name in total:
+            values = total[part.name] if part.whole else total[part.name] / ONE
+            if not part.holds(values, sites):
+                raise FedGATError(f"The sum of the sites' {part.name} is out of its range.")
+            decoded[part.name] = values
+    return decoded

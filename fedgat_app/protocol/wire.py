@@ -1,42 +1,59 @@
 """Messages to bytes and back. Only plain values, arrays and the listed types can cross."""
 
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-import msgpack
-import numpy as np
-
+from fedgat_app.config import Config
+from fedgat_app.data.overlap import EarlierSplit
+from fedgat_app.data.splits import Periods
+from fedgat_app.errors import FedGATError
 from fedgat_app.features.encoding import Coding
-from fedgat_app.protocol import requests
+from fedgat_app.protocol import clear, envelope, mail, requests
+from fedgat_app.protocol.validation import Malformed, checked
+from fedgat_app.storage.packing import TAG, from_bytes, plain_from, to_bytes, value_from
 
-TYPES: dict[str, Any] = {n: t for n, t in vars(requests).items() if is_dataclass(t)}
-TYPES["Coding"] = Coding
-TAG = "\0type"  # no column or site can have this name
-NUMBERS = "biuf"  # NumPy's kinds of dtype
+Message = TypeVar("Message")
+_NAMED = [kind for module in (envelope, requests, clear, mail) for kind in vars(module).values()]
+TYPES: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (*_NAMED, Periods, EarlierSplit, Coding)  # these three are inside others
+    if isinstance(kind, type) and is_dataclass(kind)
+}
 
 
 def pack(value: Any) -> bytes:
-    return msgpack.packb(value, default=_plain)
+    """Raises TypeError for what is not part of the protocol."""
+    return to_bytes(value, _plain)
 
 
-def unpack(data: bytes) -> Any:
-    """Raises ValueError, KeyError or TypeError on bytes that `pack` did not make."""
-    return msgpack.unpackb(data, object_hook=_typed)
+def unpack(data: bytes | memoryview) -> Any:
+    """Whatever `pack` made, unchecked. Use `read` for what another party sent."""
+    return from_bytes(data, _typed)
+
+
+def read(kind: type[Message], data: bytes | memoryview) -> Message:
+    """A message of this type. Raises Malformed for any other bytes."""
+    try:
+        message = unpack(data)
+    except (ValueError, KeyError, TypeError, FedGATError) as error:
+        raise Malformed(repr(error)) from None
+    checked(kind, message)
+    if isinstance(message, envelope.Request) and message.job is not None:
+        checked(type(message.job), message.job)
+    return message
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray) and value.dtype.kind in NUMBERS:
-        data = np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
-        return {TAG: "array", "dtype": value.dtype.str, "shape": value.shape, "data": data}
-    if isinstance(value, np.generic):
-        return value.item()
-    if TYPES.get(type(value).__name__) is type(value):
-        return {TAG: type(value).__name__} | {f.name: getattr(value, f.name) for f in fields(value)}
-    raise TypeError(f"{type(value).__name__} is not part of the protocol")
+    name = type(value).__name__
+    if isinstance(value, Config):
+        return {TAG: name} | value.settings()
+    if TYPES.get(name) is type(value):
+        return {TAG: name} | {part.name: getattr(value, part.name) for part in fields(value)}
+    return plain_from(value)
 
 
 def _typed(record: dict[str, Any]) -> Any:
-    kind = record.pop(TAG, None)
-    if kind == "array" and np.dtype(record["dtype"]).kind in NUMBERS:
-        return np.frombuffer(record["data"], record["dtype"]).reshape(record["shape"])
-    return record if kind is None else TYPES[kind](**record)
+    if record.get(TAG) not in TYPES:
+        return value_from(record)
+    kind = TYPES[record.pop(TAG)]
+    return Config.from_settings(record) if kind is Config else kind(**record)

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from fedgat_app.errors import FedGATError
-from fedgat_app.protocol.requests import Reply
+from fedgat_app.protocol.envelope import Reply
+from fedgat_app.storage.documents import check_format
 
 EGRESS_FILE = "egress.jsonl"
 COORDINATOR = "coordinator"
@@ -71,8 +72,7 @@ def summarise(path: Path) -> tuple[list[list[Any]], list[str]]:
         for number, line in enumerate(log, 1):
             try:
                 entry = json.loads(line)
-                if entry["format"] != FORMAT:
-                    raise FedGATError(f"{path} is from a later release. Upgrade fedgat.")
+                check_format(path, entry, FORMAT)
                 protection, to, kind, time = (
                     str(entry[name]) for name in ("protection", "to", "kind", "time")
                 )

@@ -5,10 +5,12 @@ from typing import Any
 
 from fedgat_app.data.policy import Policy
 from fedgat_app.errors import Refusal
-from fedgat_app.protocol import masking, sums
-from fedgat_app.protocol.requests import Greet, Greeting, Join, Reply, Request, Reveal
+from fedgat_app.protocol import masking, sums, wire
+from fedgat_app.protocol.clear import Greeting
+from fedgat_app.protocol.envelope import Job, Reply, Request
+from fedgat_app.protocol.requests import Greet, Join, Reveal
 from fedgat_app.protocol.sealing import Session, new_private_key, padded, public_key, unpadded
-from fedgat_app.protocol.wire import pack
+from fedgat_app.protocol.validation import Malformed, checked
 from fedgat_app.site.job import Mail, Outcome
 
 DEPLOYED_LEAST_GROUP = 3
@@ -24,7 +26,19 @@ class Identity:
 
 @dataclass
 class Gate:
-    """`memory` is plain values, which the site's state carries from one request to the next."""
+    """Nothing reaches a job, or leaves one, but through here.
+
+    `memory` is plain values, which the site's state carries from one request to the next:
+
+        trip     of the latest request
+        fresh    the private key that it greeted with, until it joins
+        secrets  by peer, for the group that it has joined
+        masked   whether that group masks its sums
+        sums     whether it sums at all
+        serial   of its latest masked upload
+        upload   that serial and its self-mask's seed, until the next request
+        awaited  the partners whose mail must come in the next request
+    """
 
     site: str
     policy: Policy
@@ -54,11 +68,16 @@ class Gate:
             return {}
         if awaited != sorted(request.mail):
             raise Refusal("the mail that came is not the mail that it waits for.")
-        return {s: unpadded(session.open(s, ["mail", before], m)) for s, m in request.mail.items()}
+        return {
+            sender: unpadded(session.open(sender, ["mail", before], sealed))
+            for sender, sealed in request.mail.items()
+        }
 
     def handshake(self, job: Greet | Join | Reveal) -> Reply:
         if isinstance(job, Greet):
-            self.memory = {"trip": self.memory["trip"], "fresh": new_private_key()}
+            trip = self.memory["trip"]
+            self.memory.clear()
+            self.memory |= {"trip": trip, "fresh": new_private_key()}
             return Reply(clear=self._greeting(self.memory["fresh"]))
         if isinstance(job, Join):
             self._join(job)
@@ -68,17 +87,27 @@ class Gate:
             raise Refusal("it reveals masks only once, and only for its latest upload.")
         return Reply(clear=masking.reveal(self.session, serial, seed, job.sealed))
 
-    def send(self, mail: Mail) -> Reply:
+    def send(self, job: Job, mail: Mail) -> Reply:
+        """Seal a job's mail, if the job declares it and the policy allows it."""
+        if not all(isinstance(letter, job.MAIL) for letter in mail.values()):
+            raise Malformed(f"{type(job).__name__} declares no such mail.")
         session, place = self.session, ["mail", self.memory["trip"]]
         if barred := [s for s in mail if not (self.policy.allows(s) and s in session.secrets)]:
             raise Refusal(f"its policy allows no exchange with {', '.join(barred)}.")
         if not self.policy.allows_vectors(deployed=self.identity is not None):
             raise Refusal("its policy (vectors) allows no sketches or embeddings to leave.")
         self.memory["awaited"] = sorted(mail)  # every exchange goes both ways
-        sealed = {site: session.seal(site, place, padded(pack(m))) for site, m in mail.items()}
+        sealed = {
+            partner: session.seal(partner, place, padded(wire.pack(letter)))
+            for partner, letter in mail.items()
+        }
         return Reply(to=sealed, waiting=True)
 
-    def answer(self, serial: int, outcome: Outcome) -> Reply:
+    def answer(self, job: Job, serial: int, outcome: Outcome) -> Reply:
+        """Mask the outcome of the job that began at trip `serial`, if the job declares it."""
+        if not outcome.sum.keys() <= set(job.SUMS):
+            raise Malformed(f"{type(job).__name__} declares no such sum.")
+        checked(job.CLEAR, wire.unpack(wire.pack(outcome.clear)))  # as it will arrive
         session, fixed = self.session, sums.encode(outcome.sum)
         if fixed and not self.memory["sums"]:
             raise Refusal("it joined this group on the understanding that nothing is summed.")
@@ -119,3 +148,14 @@ class Gate:
         allows_unmasked = not deployed if policy.unmasked is None else policy.unmasked
         if not (masked or allows_unmasked):
             raise Refusal("its policy (allow-unmasked) refuses a sum that is not masked.")
+
+
+def read_mail(letters: dict[str, Any], sent: Mail) -> Mail:
+    """Each partner's opened bytes, as a letter of the type that the site sent to it."""
+    mail = {}
+    for sender, data in letters.items():
+        try:
+            mail[sender] = wire.read(type(sent[sender]), memoryview(data))
+        except Malformed as error:
+            raise Refusal(f"it cannot read the mail from {sender}.") from error
+    return mail

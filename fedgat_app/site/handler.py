@@ -5,139 +5,181 @@ import time
 import traceback
 from collections.abc import Generator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Self
 from uuid import uuid4
 
 import numpy as np
 
 from fedgat_app import __version__
 from fedgat_app.errors import FedGATError, Refusal
-from fedgat_app.protocol import requests as m
-from fedgat_app.protocol.wire import pack, unpack
+from fedgat_app.protocol import requests, wire
+from fedgat_app.protocol.envelope import SITE_ERROR, Job, Reply, Request
+from fedgat_app.protocol.validation import Malformed
 from fedgat_app.site import egress
-from fedgat_app.site.context import Workspace
-from fedgat_app.site.gate import Gate, Identity
+from fedgat_app.site.context import SiteContext
+from fedgat_app.site.gate import Gate, Identity, read_mail
 from fedgat_app.site.job import Exchanging, Mail, Outcome, TrainingMemory
+from fedgat_app.storage.packing import from_bytes, to_bytes
+from fedgat_app.storage.store import Key, Lifetime
 
-# By name, so that a process imports only what its request needs.
-JOBS = {
-    m.Describe: "jobs.describe:describe",
-    m.CountTimes: "jobs.describe:count_times",
-    m.TryCuts: "jobs.describe:try_cuts",
-    m.MatchSplits: "jobs.describe:match_splits",
-    m.Agree: "jobs.describe:agree",
-    m.Sketch: "jobs.sketch:sketch",
-    m.ListColumns: "jobs.describe:list_columns",
-    m.CountValues: "jobs.describe:count_values",
-    m.CountCategories: "jobs.describe:count_categories",
-    m.SumMoments: "jobs.describe:sum_moments",
-    m.Encode: "jobs.describe:encode",
-    m.Round: "jobs.train:run_round",
-    m.Step: "jobs.train:run_step",
-    m.Finish: "jobs.finish:finish",
-    m.Resume: "jobs.score:resume",
-    m.Score: "jobs.score:score",
+# The function in `jobs/` for each request. By name, so that a process imports only what it needs.
+JOBS: dict[type[Job], str] = {
+    requests.Describe: "describe:describe",
+    requests.CountTimes: "cut_times:count_times",
+    requests.TryCuts: "cut_times:try_cuts",
+    requests.MatchSplits: "cut_times:match_splits",
+    requests.Agree: "agree:agree",
+    requests.Sketch: "sketch:sketch",
+    requests.ListColumns: "fit_encoding:list_columns",
+    requests.CountValues: "fit_encoding:count_values",
+    requests.CountCategories: "fit_encoding:count_categories",
+    requests.SumMoments: "fit_encoding:sum_moments",
+    requests.Encode: "fit_encoding:encode",
+    requests.Round: "train:run_round",
+    requests.Step: "train:run_step",
+    requests.Finish: "finish:finish",
+    requests.OpenModel: "score:open_model",
+    requests.Score: "score:score",
 }
 ERROR_FILE = "error.log"
+NOT_NOW = "it expects no such request now."
+_MAIL = Key[dict[str, Any]]("mail", Lifetime.JOB)  # by delivery: each sender's opened bytes
 
-# "gate" is the gate's memory and "kept" what finished jobs left. An unfinished job adds "job",
-# the request that began it, and "mail 1", "mail 2", ... Each of those names an entry of the store:
-# Flower copies the state both ways with every message, and mail can be large.
-SiteState = dict[str, bytes]
+SiteState = dict[str, bytes]  # a `_State`, in the form that Flower can keep between messages
 
 
 @dataclass
-class _Running:
+class _State:
+    """All that a site remembers. Flower copies it with every message, so mail is only named."""
+
+    gate: dict[str, Any] = field(default_factory=dict)
+    memory: bytes = to_bytes({})  # a TrainingMemory, as the last finished job left it
+    kind: str = "Request"  # of the latest job, for the record of what leaves
+    begun: bytes = b""  # the request that began a job which now waits for mail
+    deliveries: list[str] = field(default_factory=list)  # of that job's mail, in the store
+
+    @classmethod
+    def unpack(cls, state: SiteState) -> Self:
+        return cls(**from_bytes(state["state"])) if state else cls()
+
+    def pack(self) -> SiteState:
+        return {"state": to_bytes(vars(self))}
+
+
+@dataclass
+class _RunningJob:
     """A job in this process's memory. It is only a cache: the state can always replay it."""
 
-    request: m.Request
+    begun: bytes
+    trip: int
+    job: Job
+    memory: TrainingMemory
     steps: Exchanging[Outcome]
-    kept: TrainingMemory
-    taken: int = 0
+    sent: Mail | None = None  # its latest mail, once it has started
+    delivered: list[str] = field(default_factory=list)
 
 
 class Site:
     """`logs` is a private folder, for the record of what leaves and for the causes of errors."""
 
-    def __init__(self, work: Workspace, logs: Path, identity: Identity | None = None) -> None:
-        self.work, self.logs, self.identity = work, logs, identity
-        work.deployed = identity is not None
-        self._running: _Running | None = None
+    def __init__(self, context: SiteContext, logs: Path, identity: Identity | None = None) -> None:
+        self.context, self.logs, self.identity = context, logs, identity
+        context.deployed = identity is not None
+        self._running: _RunningJob | None = None
 
-    def handle(self, data: bytes, state: SiteState) -> tuple[bytes, SiteState]:
-        started, state = time.perf_counter(), {"gate": pack({}), "kept": pack({})} | state
-        memory, gate, trip, kind = unpack(state["gate"]), None, 0, ""
+    def handle(self, data: bytes, stored: SiteState) -> tuple[bytes, SiteState]:
+        """Answer one request. A failure becomes a reply too, and every reply is put on record."""
+        started, state = time.perf_counter(), _State.unpack(stored)
+        trip, kind = 0, "Request"
 
-        def packed(reply: m.Reply) -> tuple[m.Reply, bytes]:
+        def packed(reply: Reply) -> tuple[Reply, bytes]:
             reply.trip, reply.seconds = trip, round(time.perf_counter() - started, 3)
-            return reply, pack(reply)
+            return reply, wire.pack(reply)
 
         try:
-            request = _readable(data)
-            trip = request.trip
-            kind = type(request.job).__name__ if request.job else state.get("kind", b"").decode()
-            gate = Gate(self.work.spec.name, self.work.spec.policy, self.identity, memory)
-            reply, sent = packed(self._reply(request, gate, state))
-            self.work.store.make_room()
+            request = _read_request(data)
+            trip, kind = request.trip, type(request.job).__name__ if request.job else state.kind
+            self.context.store.catch_up()
+            reply, sent = packed(self._reply(request, data, state))
+            self.context.store.make_room()
         except Exception as error:
-            self.work.store.stop_if_abandoned()  # a log would bring back a folder just removed
+            self.context.store.stop_if_abandoned()  # a log would bring back a folder just removed
             reply, sent = packed(failure_reply(self.logs, error))
-        state["gate"] = pack(gate.memory if gate else memory)
-        egress.record(self.logs, kind or "Request", reply, sent)
-        return sent, state
+        egress.record(self.logs, kind, reply, sent)
+        return sent, state.pack()
 
-    def _reply(self, request: m.Request, gate: Gate, state: SiteState) -> m.Reply:
-        mail = gate.admit(request)
+    def do(self, job: Job, memory: TrainingMemory) -> Outcome | Exchanging[Outcome]:
+        """Call the function for a job that the gate has admitted."""
+        if type(job) not in JOBS:
+            raise Refusal(NOT_NOW)
+        function = pkgutil.resolve_name(f"fedgat_app.site.jobs.{JOBS[type(job)]}")
+        return function(self.context, job, memory)
+
+    def _reply(self, request: Request, data: bytes, state: _State) -> Reply:
+        spec = self.context.spec
+        gate = Gate(spec.name, spec.policy, self.identity, state.gate)
+        letters = gate.admit(request)
         if request.job is None:
-            key = f"mail-{uuid4()}"
-            self.work.store.put(key, {s: np.frombuffer(sent, np.uint8) for s, sent in mail.items()})
-            state[f"mail {_mails(state) + 1}"] = key.encode()
+            state.deliveries.append(delivery := str(uuid4()))
+            arrays = {sender: np.frombuffer(data, np.uint8) for sender, data in letters.items()}
+            self.context.store.put(_MAIL.of(delivery), arrays)
         else:
             self._drop_job(state)
-            state["kind"] = type(request.job).__name__.encode()
-            if isinstance(request.job, m.Greet | m.Join | m.Reveal):
+            state.kind = type(request.job).__name__
+            if isinstance(request.job, requests.Greet | requests.Join | requests.Reveal):
                 return gate.handshake(request.job)
-        begun, result, kept = self._advance(request, state)
-        if not isinstance(result, Outcome):
-            state["job"] = state.get("job") or pack(begun)
-            state["trip"] = pack(begun.trip)
-            return gate.send(result)
+
+        running = self._resume(state) or self._start(state, request, data)
+        outcome = self._advance(running, state.deliveries)
+        if outcome is None:
+            assert running.sent is not None
+            state.begun, self._running = running.begun, running
+            return gate.send(running.job, running.sent)
         self._drop_job(state)
-        state["kept"] = pack(kept)
-        return gate.answer(begun.trip, result)
+        state.memory = to_bytes(running.memory)
+        return gate.answer(running.job, running.trip, outcome)
 
-    def _advance(
-        self, request: m.Request, state: SiteState
-    ) -> tuple[m.Request, Outcome | Mail, TrainingMemory]:
+    def _resume(self, state: _State) -> _RunningJob | None:
+        """The waiting job, if this process has followed it so far."""
         running, self._running = self._running, None  # a job that ends or fails cannot go on
-        if request.job or running is None or pack(running.request.trip) != state["trip"]:
-            begun, kept = request if request.job else unpack(state["job"]), unpack(state["kept"])
-            running = _Running(begun, self._start(begun, kept), kept)
+        if running is None or running.begun != state.begun:
+            return None
+        return running if running.delivered == state.deliveries[: len(running.delivered)] else None
+
+    def _start(self, state: _State, request: Request, data: bytes) -> _RunningJob:
+        """A new job; or from its beginning, the one that another process began."""
+        if request.job is None:
+            request, data = wire.unpack(state.begun), state.begun
+        job, memory = request.job, from_bytes(state.memory)
+        assert job is not None
+
+        def steps() -> Exchanging[Outcome]:
+            result = self.do(job, memory)
+            return (yield from result) if isinstance(result, Generator) else result
+
+        return _RunningJob(bytes(data), request.trip, job, memory, steps())
+
+    def _advance(self, running: _RunningJob, deliveries: list[str]) -> Outcome | None:
+        """Run the job as far as its mail allows. None if it then waits for more."""
         try:
-            for index in range(running.taken, _mails(state) + 1):
-                if index:
-                    mail: Mail = self.work.store.get(state[f"mail {index}"].decode())
-                    outgoing = running.steps.send({s: unpack(letter) for s, letter in mail.items()})
-                else:
-                    outgoing = next(running.steps)
+            if running.sent is None:
+                running.sent = next(running.steps)
+            for delivery in deliveries[len(running.delivered) :]:
+                letters = self.context.store.get(_MAIL.of(delivery))
+                running.sent = running.steps.send(read_mail(letters, running.sent))
+                running.delivered.append(delivery)
         except StopIteration as finished:
-            return running.request, finished.value, running.kept
-        running.taken, self._running = _mails(state) + 1, running
-        return running.request, outgoing, running.kept
+            return finished.value
+        return None
 
-    def _start(self, request: m.Request, kept: TrainingMemory) -> Exchanging[Outcome]:
-        job = pkgutil.resolve_name(f"fedgat_app.site.{JOBS[type(request.job)]}")
-        result = job(self.work, request.job, kept)
-        return (yield from result) if isinstance(result, Generator) else result
-
-    def _drop_job(self, state: SiteState) -> None:
-        self.work.store.forget("mail-")
-        for key in state.keys() - {"gate", "kept", "kind"}:
-            del state[key]
+    def _drop_job(self, state: _State) -> None:
+        self.context.store.forget(Lifetime.JOB)
+        state.begun, state.deliveries = b"", []
 
 
-def failure_reply(logs: Path, error: Exception) -> m.Reply:
+def failure_reply(logs: Path, error: Exception) -> Reply:
     """An error's text may quote a row, so it goes only to the log unless written to be shared."""
     is_plain = isinstance(error, FedGATError | OSError)
     message = str(error) if is_plain else f"{type(error).__name__}: {error}"
@@ -145,15 +187,11 @@ def failure_reply(logs: Path, error: Exception) -> m.Reply:
         text = f"{message}\n\n{''.join(traceback.format_exception(error))}"
         logs.mkdir(parents=True, exist_ok=True)
         (logs / ERROR_FILE).write_text(text, "utf-8", "backslashreplace")
-    return m.Reply(error=str(error) if isinstance(error, Refusal) else m.SITE_ERROR)
+    return Reply(error=str(error) if isinstance(error, Refusal) else SITE_ERROR)
 
 
-def _readable(data: bytes) -> m.Request:
-    with suppress(ValueError, KeyError, TypeError):
-        if isinstance(request := unpack(data), m.Request):
-            return request
-    raise Refusal(f"it cannot read the request. It runs fedgat {__version__}.")
-
-
-def _mails(state: SiteState) -> int:
-    return sum(key.startswith("mail ") for key in state)
+def _read_request(data: bytes) -> Request:
+    try:
+        return wire.read(Request, data)
+    except Malformed as error:
+        raise Refusal(f"it cannot read the request. It runs fedgat {__version__}.") from error

@@ -1,20 +1,29 @@
-"""Scoring at a bank with no coordinator, by `fedgat score` on the bank's own run folder."""
+"""The key behind a site's sketch vectors: a secret at a bank, and none in a simulation."""
 
+import hashlib
 from pathlib import Path
 
-from fedgat_app.deployment.identity.enrolment import write_secret
 from fedgat_app.errors import FedGATError
+from fedgat_app.storage.key_files import write_secret
 
 KEY_FILE = "sketch.key"  # only a deployed bank's run has one
 
 
-def mark_deployed(run: Path, sketch_key: bytes) -> None:
-    """The key goes with the model, whose sketch features must be drawn the same way again."""
+def simulated_sketch_key(seed: int, site: str) -> bytes:
+    """From the seed, so that simulations repeat."""
+    return hashlib.sha256(f"{seed} {site}".encode()).digest()
+
+
+def keep_with_model(run: Path, sketch_key: bytes) -> None:
+    """A bank's model needs its key, since its sketches must be drawn the same way again."""
     write_secret(run / KEY_FILE, sketch_key)
 
 
 def offline_sketch_key(run: Path, partners: list[str]) -> bytes | None:
-    """None for a simulation's run. Refuses a deployed model that needs other banks."""
+    """For `fedgat score` on a bank's own run; None for a simulation's.
+
+    Refuses a deployed model that needs other banks.
+    """
     if not (run / KEY_FILE).exists():
         return None
     if partners:

@@ -1,32 +1,22 @@
 """The raw figures behind Eq. 18, over a site's whole graph. No label is involved."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import scipy.sparse as sp
 
 from fedgat_app.arrays import NO_ONE, Index
+from fedgat_app.protocol.clear import Topology
 
 WEDGES_AT_ONCE = 2**24
-
-
-@dataclass(frozen=True)
-class Topology:
-    nodes: int
-    edges: int
-    degree: float
-    clustering: float
-    density: float
 
 
 def topology_of(source: Index, target: Index, nodes: int) -> Topology:
     edges = len(source)
     return Topology(
-        nodes,
-        edges,
-        2 * edges / max(nodes, 1),
-        transitivity(source, target, nodes),
-        edges / max(nodes * (nodes - 1), 1),
+        nodes=nodes,
+        edges=edges,
+        degree=2 * edges / max(nodes, 1),
+        clustering=transitivity(source, target, nodes),
+        density=edges / max(nodes * (nodes - 1), 1),
     )
 
 

@@ -2,78 +2,124 @@
 
 import mmap
 import pickle
+import shutil
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from fedgat_app.memory import return_freed_memory
+from fedgat_app.storage.atomic import replacing
 
 Value = TypeVar("Value")
 ROOM = 2**28  # bytes of prepared data that a process keeps in memory between requests
 ALIGNMENT = 64  # bytes
 
 
+class Lifetime(Enum):
+    """How long an entry is needed. The value names its subfolder."""
+
+    RUN = ""
+    JOB = "job"  # until the job in hand ends
+    SKETCHING = "sketching"  # until one period's last block of walk sketches
+    FITTING = "fitting"  # until the encoding is fitted
+    UNENCODED = "unencoded"  # until the graphs that training reads are built
+    TRAINING = "training"  # until the last round
+    EPOCH = "epoch"
+
+
+@dataclass(frozen=True)
+class Key(Generic[Value]):
+    """Names an entry, and gives its type and lifetime. It is declared beside its builder."""
+
+    name: str
+    lifetime: Lifetime = Lifetime.RUN
+
+    def of(self, *parts: object) -> "Key[Value]":
+        """One of several such entries, such as that of a period."""
+        return Key("-".join([self.name, *map(str, parts)]), self.lifetime)
+
+
+@dataclass
+class _Entry:
+    value: Any
+    size: int  # bytes
+    version: tuple[int, int] | None = None  # of its file, once it has one
+    mapped: mmap.mmap | None = None  # that file, if the value is a view of it
+
+
 class Store:
     """Memory, backed by a private scratch folder.
 
     An entry is written at once if the folder is `shared` between processes, and otherwise only
-    when the entries outgrow `room` bytes. A key's first word says when it is forgotten: "mail"
-    with its job, "fit" once the encoding is, "raw" once the graphs of training are built, and
-    "batch" when training ends.
+    when the entries outgrow `room` bytes. Hold a large value no longer than a job, or its memory
+    cannot be freed.
     """
 
     def __init__(self, folder: Path, room: float = ROOM, shared: bool = False) -> None:
         self._folder, self._room, self._shared = folder, room, shared
-        self._memory: dict[str, Any] = {}
-        self._sizes: dict[str, int] = {}  # of the entries that can be written
-        self._maps: dict[str, mmap.mmap] = {}
+        self._entries: dict[Key[Any], _Entry] = {}
+        self._cache: dict[Key[Any], Any] = {}
         self._writing, self._abandoned = threading.Lock(), False
 
-    def get(self, key: str, build: Callable[[], Value] | None = None) -> Value:
+    def get(self, key: Key[Value], build: Callable[[], Value] | None = None) -> Value:
+        """The entry, built now if no process has it. Without `build`, that is a KeyError."""
         self.stop_if_abandoned()
-        if key not in self._memory:
-            if (self._folder / key).exists():
-                self._map(self._folder / key)
+        if key not in self._entries:
+            if self._path(key).exists():
+                self._map(key)
             elif build:
                 self.make_room()
                 self.put(key, build())
-        return self._memory[key]
+        return self._entries[key].value
 
-    def put(self, key: str, value: object) -> None:
-        self._memory[key], self._sizes[key] = value, sum(map(len, _parts(value)))
-        if self._shared:
+    def put(self, key: Key[Value], value: Value) -> None:
+        """Add the entry, or replace it in memory and on disk."""
+        self._entries[key] = _Entry(value, sum(map(len, _parts(value))))
+        if self._shared or self._path(key).exists():
             self._write(key)
         self.make_room()
 
-    def cached(self, key: str, build: Callable[[], Value]) -> Value:
-        """In memory alone, for what is cheap to build or cannot be written."""
-        if key not in self._memory:
-            self._memory[key] = build()
-        return self._memory[key]
+    def cached(self, key: Key[Value], build: Callable[[], Value] | None = None) -> Value:
+        """Like `get`, but in this process alone: for what is cheap or cannot be written."""
+        if key not in self._cache and build:
+            self._cache[key] = build()
+        return self._cache[key]
 
-    def forget(self, *prefixes: str) -> None:
-        """Free the entries that will not be needed again."""
-        for key in [key for key in self._memory if key.startswith(prefixes)]:
-            if key in self._sizes:  # a key in memory alone may hold a column's name
-                (self._folder / key).unlink(missing_ok=True)
-            self._drop(key)
+    def forget(self, lifetime: Lifetime) -> None:
+        """Free the entries of a lifetime that has ended, whichever process made them."""
+        assert lifetime is not Lifetime.RUN  # the store's owner removes the whole folder
+        self._entries = {k: e for k, e in self._entries.items() if k.lifetime is not lifetime}
+        self._cache = {k: v for k, v in self._cache.items() if k.lifetime is not lifetime}
+        shutil.rmtree(self._folder / lifetime.value, ignore_errors=True)
+
+    def catch_up(self) -> None:
+        """Drop what another process has replaced or forgotten since this one last worked."""
+        if self._shared:
+            self._entries = {
+                key: entry
+                for key, entry in self._entries.items()
+                if entry.version == _version_of(self._path(key))
+            }
 
     def make_room(self) -> None:
         """Move a large site out of this process. Its pages come back as they are read."""
         self.stop_if_abandoned()
-        for key in list(self._sizes) if self._shared else ():
-            if not (self._folder / key).exists():  # another process has forgotten it
-                self._drop(key)
-        size, unmapped = sum(self._sizes.values()), self._sizes.keys() - self._maps.keys()
-        if size > self._room:
-            for key in unmapped:
+        size = sum(entry.size for entry in self._entries.values())
+        if size <= self._room:
+            return
+        in_memory = [key for key, entry in self._entries.items() if entry.mapped is None]
+        for key in in_memory:
+            if self._entries[key].version is None:
                 self._write(key)
-                self._map(self._folder / key)
-            for mapped in self._maps.values():
-                mapped.madvise(mmap.MADV_DONTNEED)
-            if unmapped or size > ROOM:  # or else the next round would only ask for it again
-                return_freed_memory()
+            self._map(key)
+        for entry in self._entries.values():
+            assert entry.mapped is not None
+            entry.mapped.madvise(mmap.MADV_DONTNEED)
+        if in_memory or size > ROOM:  # or else the next round would only ask for it again
+            return_freed_memory()
 
     def abandon(self) -> None:
         """End a job that another thread is running, before it writes where its owner tidies up."""
@@ -84,26 +130,26 @@ class Store:
         if self._abandoned:
             raise KeyboardInterrupt  # unlike an Exception, it is neither logged nor answered
 
-    def _drop(self, key: str) -> None:
-        for entries in (self._memory, self._sizes, self._maps):
-            entries.pop(key, None)
+    def _path(self, key: Key[Any]) -> Path:
+        return self._folder / key.lifetime.value / key.name
 
-    def _write(self, key: str) -> None:
+    def _write(self, key: Key[Any]) -> None:
+        entry, path = self._entries[key], self._path(key)
         with self._writing:
             self.stop_if_abandoned()
-            if (self._folder / key).exists():
-                return
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            parts, draft = _parts(self._memory[key]), self._folder / "writing"
-            with draft.open("wb") as file:
+            path.parent.mkdir(exist_ok=True)
+            parts = _parts(entry.value)
+            with replacing(path) as file:
                 pickle.dump([len(part) for part in parts], file)
                 for part in parts:
                     file.write(bytes(-file.tell() % ALIGNMENT))
                     file.write(part)
-            draft.rename(self._folder / key)
+        entry.version = _version_of(path)
 
-    def _map(self, path: Path) -> None:
-        """Its arrays are read-only views of the file."""
+    def _map(self, key: Key[Any]) -> None:
+        """Load an entry whose arrays are read-only views of its file."""
+        path = self._path(key)
         with path.open("rb") as file:
             lengths, start = pickle.load(file), file.tell()
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -112,8 +158,17 @@ class Store:
             start += -start % ALIGNMENT
             parts.append(memoryview(mapped)[start : start + length])
             start += length
-        self._memory[path.name] = pickle.loads(parts[0], buffers=parts[1:])
-        self._maps[path.name], self._sizes[path.name] = mapped, sum(lengths)
+        value = pickle.loads(parts[0], buffers=parts[1:])
+        self._entries[key] = _Entry(value, sum(lengths), _version_of(path), mapped)
+
+
+def _version_of(path: Path) -> tuple[int, int] | None:
+    """What changes when the file is replaced. None if there is no file."""
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_mtime_ns
 
 
 def _parts(value: object) -> list[memoryview]:

@@ -13,11 +13,11 @@ from flwr.serverapp import Grid
 
 from fedgat_app.deployment.identity import builds
 from fedgat_app.deployment.link.live_grid import LiveGrid
-from fedgat_app.deployment.link.websocket import Invitation, RunTask
 from fedgat_app.errors import FedGATError
 from fedgat_app.federation.roster import checked_reply
 from fedgat_app.progress import Say
 from fedgat_app.protocol import carrier
+from fedgat_app.protocol.invitation import Invitation, RunTask
 
 MESSAGE_TYPE = "train.live"
 TTL_SECONDS = 365 * 86400  # the reply comes only when the run ends

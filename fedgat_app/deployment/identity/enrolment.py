@@ -46,12 +46,6 @@ def write_toml(path: Path, document: dict[str, Any]) -> None:
         file.write(text.encode())
 
 
-def write_secret(path: Path, secret: bytes) -> None:
-    """Write a new file that only this user can read."""
-    path.touch(mode=0o600)
-    path.write_bytes(secret)
-
-
 def fingerprint(public: "Card | Federation") -> str:
     """128 bits that two people can compare aloud."""
     digest = hashlib.sha256(json.dumps(asdict(public), sort_keys=True).encode()).hexdigest()

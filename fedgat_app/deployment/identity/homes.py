@@ -23,10 +23,10 @@ from fedgat_app.deployment.identity.enrolment import (
     Federation,
     read_toml,
     split_address,
-    write_secret,
     write_toml,
 )
 from fedgat_app.errors import FedGATError, Refusal
+from fedgat_app.storage.key_files import write_secret
 from fedgat_app.storage.staged import staged
 
 CA_FILE = "ca.pem"

@@ -61,7 +61,7 @@ class LiveGrid(DirectGrid):
         return [node for node, site in self._sites.items() if site in self._connections]
 
     def exchange(
-        self, frames: Mapping[str, bytes | str], timeout: float | None
+        self, frames: Mapping[str, bytes], timeout: float | None
     ) -> dict[str, bytes | Lost]:
         """Send each bank its frame, all at once, and wait for the replies."""
 
@@ -136,7 +136,7 @@ class LiveGrid(DirectGrid):
                 self._dropped.add(site)
             connection.transport.abort()
 
-    async def _ask(self, site: str, frame: bytes | str, timeout: float | None) -> bytes | Lost:
+    async def _ask(self, site: str, frame: bytes, timeout: float | None) -> bytes | Lost:
         reason = "the link broke"
         if site not in self._dropped and (connection := self._connections.get(site)):
             self._asked.add(site)

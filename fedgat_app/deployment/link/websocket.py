@@ -1,6 +1,6 @@
 """The live link: a websocket that a bank opens to the coordinator, and keeps for a whole run.
 
-The coordinator sends a request (binary) or an order (text), and the bank sends one reply to each.
+The coordinator sends packed requests, and the bank sends one reply to each.
 """
 
 import asyncio
@@ -8,46 +8,19 @@ import ssl
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any
 from urllib.parse import quote
 
-from flwr.app import ConfigRecord, RecordDict
 from websockets.asyncio.client import connect
 from websockets.asyncio.connection import Connection
 from websockets.exceptions import ConnectionClosed
+
+from fedgat_app.protocol.invitation import Invitation
 
 PATH = "/link/"
 SILENCE_SECONDS = 60.0  # after which either end counts the other as dead
 FRAGMENT_BYTES = 2**19  # pings pass between fragments, so a long upload is not taken for silence
 RUN_OVER = 4000  # a close code
-SCORE, PUBLISH = "score", "publish"  # the orders
-
-
-@dataclass(frozen=True)
-class RunTask:
-    """What a run asks of every bank. Runs are named, and each bank decides where they live."""
-
-    out: str
-    model: str = ""  # the run to score with; none means training
-    resume: bool = False
-    may_return: bool = False  # whether the run goes on without a lost bank, and takes it back
-
-
-@dataclass(frozen=True)
-class Invitation:
-    task: RunTask
-    site: str  # the name that the node's key is registered under
-    token: str  # for this run and this site
-
-    def content(self) -> RecordDict:
-        own = ConfigRecord({"site": self.site, "token": self.token})
-        return RecordDict({"task": ConfigRecord(asdict(self.task)), "own": own})
-
-    @classmethod
-    def read(cls, content: RecordDict) -> Self:
-        records: Any = content.config_records
-        return cls(RunTask(**records["task"]), **records["own"])
 
 
 def options() -> dict[str, Any]:
@@ -61,7 +34,7 @@ def options() -> dict[str, Any]:
     }
 
 
-async def send(connection: Connection, data: bytes | str) -> None:
+async def send(connection: Connection, data: bytes) -> None:
     """Raises TimeoutError if the other end stops reading, when a ping could not get through."""
     async with asyncio.timeout(SILENCE_SECONDS) as limit:
 
@@ -70,7 +43,7 @@ async def send(connection: Connection, data: bytes | str) -> None:
                 limit.reschedule(asyncio.get_running_loop().time() + SILENCE_SECONDS)
                 yield whole[start : start + FRAGMENT_BYTES]
 
-        if isinstance(data, bytes) and len(data) > FRAGMENT_BYTES:
+        if len(data) > FRAGMENT_BYTES:
             await connection.send(fragments(memoryview(data)))
         else:
             await connection.send(data)
@@ -80,7 +53,7 @@ async def serve_coordinator(
     address: str,
     tls: ssl.SSLContext,
     invitation: Invitation,
-    answer: Callable[[bytes | str], bytes],
+    answer: Callable[[bytes], bytes],
     worker: Executor,
 ) -> bool:
     """The bank's end. Returns when the link closes, even in mid-job: True if the run is over."""
@@ -91,7 +64,8 @@ async def serve_coordinator(
     ) as connection:
         closed: asyncio.Future[Any] = asyncio.ensure_future(connection.wait_closed())
         with suppress(ConnectionClosed):
-            async for frame in connection:
+            while True:
+                frame = await connection.recv(decode=False)
                 # In a thread, so that pings are answered while the site computes.
                 reply = asyncio.wrap_future(worker.submit(answer, frame))
                 await asyncio.wait([reply, closed], return_when=asyncio.FIRST_COMPLETED)

@@ -4,21 +4,24 @@ A site gets vectors for another's account only from the period in which the owne
 show a transfer between that account and the asking site.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fedgat_app.arrays import Index
+from fedgat_app.arrays import NO_ONE, Index
 from fedgat_app.data.ledger import SPLITS, Ledger
 from fedgat_app.data.splits import Periods
 from fedgat_app.errors import Refusal
+from fedgat_app.features.events import PeriodOf, transfer_periods
+from fedgat_app.protocol.clear import BoundaryCounts
+from fedgat_app.protocol.mail import BoundaryAnswer, BoundaryQuery, PartnerGroup
 from fedgat_app.site.job import Exchanging
 
 NEVER = len(SPLITS)
-PeriodOf = NDArray[np.int8]
 
 
 @dataclass(frozen=True)
@@ -39,78 +42,80 @@ class PeriodBoundary:
 
 @dataclass(frozen=True)
 class Boundary:
-    born: PeriodOf  # the first period of each node, by its owner's books
-    exports: dict[str, tuple[Index, PeriodOf]]  # accounts, and the period from which each goes
-    imports: dict[str, tuple[Index, PeriodOf]]
-    counts: dict[str, dict[str, int]]  # for each partner, what is in common and what it lacks
+    """The whole run's boundary. Each mapping is by partner."""
 
-    def border(self, period: int) -> PeriodBoundary:
+    born: PeriodOf  # the first period of each node, by its owner's books
+    # Accounts, and the period from which each one's vectors cross.
+    exports: dict[str, tuple[Index, PeriodOf]] = field(default_factory=dict)
+    imports: dict[str, tuple[Index, PeriodOf]] = field(default_factory=dict)
+    counts: dict[str, BoundaryCounts] = field(default_factory=dict)
+
+    def at(self, period: int) -> PeriodBoundary:
         return PeriodBoundary(
             {site: nodes[since <= period] for site, (nodes, since) in self.exports.items()},
             {site: nodes[since <= period] for site, (nodes, since) in self.imports.items()},
         )
 
 
-def transfer_periods(ledger: Ledger, periods: Periods, born: PeriodOf) -> PeriodOf:
-    """A transfer without a time exists once both of its ends do."""
-    born = np.append(born, np.int8(0))
-    by_ends = np.maximum(born[ledger.source], born[ledger.target])
-    if ledger.edges.time is None:
-        return by_ends
-    return np.where(np.isnan(ledger.edges.time), by_ends, periods.of(ledger.edges.time))
-
-
-def agree(ledger: Ledger, periods: Periods, partners: list[str]) -> Exchanging[Boundary]:
+def agree_boundary(ledger: Ledger, periods: Periods, partners: list[str]) -> Exchanging[Boundary]:
+    """Three exchanges: who is in the group, which accounts each has met, and since when."""
     time = ledger.nodes.time
     born = np.zeros(len(ledger.nodes), np.int8) if time is None else periods.of(time)
     if not partners:
-        return Boundary(born, {}, {}, {})
+        return Boundary(born)
 
     # A partner's vectors are sums over ours, so it must have no partner that we do not have.
-    group = sorted([ledger.name, *partners])
+    group = PartnerGroup(sorted([ledger.name, *partners]))
     groups = yield dict.fromkeys(partners, group)
-    if relaying := [site for site in partners if groups[site] != group]:
+    if relaying := [partner for partner in partners if groups[partner] != group]:
         raise Refusal(f"its vectors could pass through {relaying[0]} to a site outside its group.")
 
     period = transfer_periods(ledger, periods, born)
-    theirs, keys, first = {}, {}, {}
-    for site in partners:
-        is_theirs = ledger.held_by([site])
-        theirs[site] = np.flatnonzero(is_theirs)
-        crossing = []
-        first[site] = np.full(ledger.owned + 1, NEVER, np.int8)
-        for near, far in ((ledger.source, ledger.target), (ledger.target, ledger.source)):
-            between = np.flatnonzero(is_theirs[far] & (near >= 0) & (near < ledger.owned))
-            np.minimum.at(first[site], near[between], period[between])
-            crossing.append(ledger.edges.keys[between])
-        keys[site] = np.sort(np.concatenate(crossing))
-
-    asked = yield {
-        site: {"accounts": ledger.nodes.ids.take(theirs[site]).to_pylist(), "transfers": keys[site]}
-        for site in partners
+    dealings = {partner: _dealings_with(partner, ledger, period) for partner in partners}
+    queries = yield {
+        partner: BoundaryQuery(ledger.nodes.ids.take(met.accounts).to_pylist(), met.transfers)
+        for partner, met in dealings.items()
     }
-    own_ids = ledger.nodes.ids[: ledger.owned]
-    exports, answers = {}, {}
-    for site in partners:
-        ids = pa.array(asked[site]["accounts"], own_ids.type)
-        nodes = pc.index_in(ids, own_ids).fill_null(-1).to_numpy().astype(np.int64)
-        since = first[site][nodes]
-        exports[site] = (nodes, since)
-        answers[site] = {"since": since, "born": np.where(since < NEVER, born[nodes], np.int8(0))}
+
+    boundary, own_ids, answers = Boundary(born), ledger.nodes.ids[: ledger.owned], {}
+    for partner, met in dealings.items():
+        ids = pa.array(queries[partner].accounts, own_ids.type)
+        nodes = pc.index_in(ids, own_ids).fill_null(NO_ONE).to_numpy().astype(np.int64)
+        since = met.first_period[nodes]
+        boundary.exports[partner] = (nodes, since)
+        answers[partner] = BoundaryAnswer(since, np.where(since < NEVER, born[nodes], np.int8(0)))
 
     answered = yield answers
-    imports, differences = {}, {}
-    for site in partners:
-        since = answered[site]["since"].copy()
-        imports[site] = (theirs[site], since)
-        born[theirs[site]] = answered[site]["born"]
-        differences[site] = {
-            "accounts": len(since),
-            "unknown_accounts": int(np.count_nonzero(since == NEVER)),
-            "transfers": len(keys[site]),
-            "unmatched_transfers": _missing(keys[site], asked[site]["transfers"]),
-        }
-    return Boundary(born, exports, imports, differences)
+    for partner, met in dealings.items():
+        since = answered[partner].since.copy()
+        boundary.imports[partner] = (met.accounts, since)
+        boundary.born[met.accounts] = answered[partner].born
+        boundary.counts[partner] = BoundaryCounts(
+            accounts=len(since),
+            unknown_accounts=int(np.count_nonzero(since == NEVER)),
+            transfers=len(met.transfers),
+            unmatched_transfers=_missing(met.transfers, queries[partner].transfers),
+        )
+    return boundary
+
+
+class _PartnerDealings(NamedTuple):
+    """What the site's own books show of one partner."""
+
+    accounts: Index  # the partner's
+    transfers: NDArray[np.uint64]  # the hashes of those between the two, sorted
+    first_period: PeriodOf  # of each own account's transfers with it, and then NEVER for NO_ONE
+
+
+def _dealings_with(partner: str, ledger: Ledger, period: PeriodOf) -> _PartnerDealings:
+    is_theirs, crossing = ledger.held_by([partner]), []
+    first_period = np.full(ledger.owned + 1, NEVER, np.int8)
+    for near, far in ((ledger.source, ledger.target), (ledger.target, ledger.source)):
+        between = np.flatnonzero(is_theirs[far] & (near != NO_ONE) & (near < ledger.owned))
+        np.minimum.at(first_period, near[between], period[between])
+        crossing.append(ledger.edges.keys[between])
+    transfers = np.sort(np.concatenate(crossing))
+    return _PartnerDealings(np.flatnonzero(is_theirs), transfers, first_period)
 
 
 def _missing(mine: NDArray[np.uint64], theirs: NDArray[np.uint64]) -> int:

@@ -1,67 +1,90 @@
 """Walk sketches across the boundary: an exchange of seeds, then two for each block of columns."""
 
-from typing import Any
+from functools import partial
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
 from fedgat_app.arrays import Matrix
+from fedgat_app.errors import FedGATError
 from fedgat_app.features import walks
+from fedgat_app.features.builder import SKETCHES
+from fedgat_app.features.column import Derived
 from fedgat_app.hashing import seed_of
+from fedgat_app.protocol.mail import SketchHop, SketchSeeds
 from fedgat_app.protocol.requests import Sketch
-from fedgat_app.site.context import Workspace
+from fedgat_app.site.context import SiteContext
+from fedgat_app.site.exchange.boundary import PeriodBoundary
 from fedgat_app.site.job import Exchanging, Outcome, TrainingMemory
+from fedgat_app.site.sketch_key import simulated_sketch_key
+from fedgat_app.storage.store import Key, Lifetime
+
+Seeds = NDArray[np.uint64]
+_STEPS = Key[tuple[Seeds, walks.Steps]]("steps", Lifetime.SKETCHING)
+_SO_FAR = Key[Derived]("blocks-so-far", Lifetime.SKETCHING)
 
 
-def sketch(work: Workspace, job: Sketch, kept: TrainingMemory) -> Exchanging[Outcome]:
-    ledger, border = work.ledger, work.border(job.period)
-    begun, blocks = f"walks-{job.period}-", work.frame.sketch_blocks
-
-    def swap(*arrays: NDArray[np.generic]) -> Exchanging[None]:
-        if border.exports:
-            mail = yield {
-                site: [_narrowed(array.take(nodes, axis=0)) for array in arrays]
-                for site, nodes in border.exports.items()
-            }
-            for site, nodes in border.imports.items():
-                for array, received in zip(arrays, mail[site], strict=True):
-                    array[nodes] = received
-
+def sketch(site: SiteContext, job: Sketch, memory: TrainingMemory) -> Exchanging[Outcome]:
+    ledger, boundary, store = site.ledger, site.boundary_in(job.period), site.store
     if job.block == 0:
-        exists = work.transfers(job.period)
+        exists = site.features.transfers(job.period)
         pays = walks.who_pays_whom(ledger.source[exists], ledger.target[exists], len(ledger.nodes))
-        seeds = account_seeds(work)
+        seeds = account_seeds(site)
         seeds[walks.is_hub(pays)] = walks.HUB
-        yield from swap(seeds)
-        work.store.put(f"{begun}steps", (seeds, walks.Steps.among(pays, seeds != walks.HUB)))
-    steps: walks.Steps
-    seeds, steps = work.store.get(f"{begun}steps")
-    r = walks.vectors_of(seeds, job.block, work.frame.sketch_block)
-    found = yield from walks.sketch(steps, r, ledger.owned, swap)
-
-    totals: dict[str, Any] = work.store.get(f"{begun}{job.block}-sum") if job.block else {}
-    totals = {name: totals.get(name, 0) + values / blocks for name, values in found.items()}
-    if job.block + 1 < blocks:
-        work.store.put(f"{begun}{job.block + 1}-sum", totals)
-        work.store.forget(f"{begun}{job.block}-sum")
+        yield from _swap_seeds(boundary, seeds)
+        seeds, steps = store.get(
+            _STEPS, lambda: (seeds, walks.Steps.among(pays, seeds != walks.HUB))
+        )
     else:
-        work.store.put(f"sketch-{job.period}", totals)
-        work.store.forget(begun)
+        seeds, steps = store.get(_STEPS)
+    vectors = walks.vectors_of(seeds, job.block, site.plan.sketch_block)
+    found = yield from walks.sketch(steps, vectors, ledger.owned, partial(_swap_hop, boundary))
+
+    blocks = site.plan.sketch_blocks
+    earlier = store.get(_SO_FAR) if job.block else {}
+    mean = {column: earlier.get(column, 0) + values / blocks for column, values in found.items()}
+    if job.block + 1 < blocks:
+        store.put(_SO_FAR, mean)
+    else:
+        store.put(SKETCHES.of(job.period), mean)
+        store.forget(Lifetime.SKETCHING)
     return Outcome()
 
 
-def account_seeds(work: Workspace) -> NDArray[np.uint64]:
+def account_seeds(site: SiteContext) -> Seeds:
     """AES as a keyed function of each account, so that one seed says nothing of another."""
-    ledger = work.ledger
+    if site.deployed and not site.sketch_key:
+        raise FedGATError("A deployed site needs a sketch key of its own.")
+    key = site.sketch_key or simulated_sketch_key(site.config.seed, site.spec.name)
+    ledger = site.ledger
     holders = np.array([seed_of(name) for name in ledger.holder.values], np.uint64)
     blocks = np.stack([ledger.nodes.keys, holders[ledger.holder.codes]], axis=1).astype("<u8")
-    cipher = Cipher(algorithms.AES(work.secret()), modes.ECB()).encryptor()
-    return np.frombuffer(cipher.update(blocks.tobytes()), "<u8")[::2] | np.uint64(1)
+    cipher = Cipher(algorithms.AES(key), modes.ECB()).encryptor()
+    return np.frombuffer(cipher.update(blocks.tobytes()), "<u8")[::2] | np.uint64(1)  # never HUB
 
 
-def _narrowed(values: Matrix | NDArray[np.generic]) -> NDArray[np.generic]:
+def _swap_seeds(boundary: PeriodBoundary, seeds: Seeds) -> Exchanging[None]:
+    """Overwrite the partners' accounts' seeds with their owners'."""
+    if not boundary.exports:
+        return
+    mail = yield {partner: SketchSeeds(seeds[own]) for partner, own in boundary.exports.items()}
+    for partner, nodes in boundary.imports.items():
+        seeds[nodes] = mail[partner].seeds
+
+
+def _swap_hop(boundary: PeriodBoundary, of_payers: Matrix, of_payees: Matrix) -> Exchanging[None]:
+    """Overwrite the partners' accounts' sums with their owners'."""
+    if not boundary.exports:
+        return
+    mail = yield {
+        partner: SketchHop(_narrowed(of_payers.take(own, 0)), _narrowed(of_payees.take(own, 0)))
+        for partner, own in boundary.exports.items()
+    }
+    for partner, nodes in boundary.imports.items():
+        of_payers[nodes], of_payees[nodes] = mail[partner].of_payers, mail[partner].of_payees
+
+
+def _narrowed(sums: Matrix) -> NDArray[np.signedinteger]:
     """Sums of ±1 over at most 50² walks, in the smallest type that holds them."""
-    if values.dtype != np.float32:
-        return values
-    return values.astype(np.int8 if np.abs(values).max(initial=0) < 128 else np.int16)
+    return sums.astype(np.int8 if np.abs(sums).max(initial=0) < 128 else np.int16)

@@ -1,4 +1,13 @@
-"""The jobs of a round: evaluate the federation's model, then train it or give its gradient."""
+"""The jobs of a round: evaluate the federation's model, then train it or give its gradient.
+
+Between rounds the site's memory, which is also its checkpoint, holds:
+
+    round    the last round that it finished
+    adam     the optimiser's state
+    given    partners' embeddings, for the steps of `strategy=sync` under `exchange=stale`
+    weights  its own model, if it keeps one
+    best     that model's best round so far, as "merit" and "weights"
+"""
 
 import math
 
@@ -8,116 +17,139 @@ import torch
 from fedgat_app.arrays import Floats, Index
 from fedgat_app.data.ledger import TRAIN, VALIDATION
 from fedgat_app.data.sampling import Sample, sample_of
+from fedgat_app.detector.remote_embeddings import RemoteEmbeddings
 from fedgat_app.errors import Refusal
 from fedgat_app.hashing import seed_of
 from fedgat_app.metrics import mean_pr_auc
 from fedgat_app.models.batch import Placement
 from fedgat_app.models.optimiser import Adam, summed_loss
 from fedgat_app.protocol.requests import Round, Step
-from fedgat_app.protocol.round_figures import Figures
-from fedgat_app.site.context import Workspace
-from fedgat_app.site.exchange.lockstep import RemoteEmbeddings
+from fedgat_app.protocol.round_figures import RoundFigures
+from fedgat_app.protocol.sums import FIGURES, GRADIENT, UPDATE
+from fedgat_app.site.context import SiteContext
+from fedgat_app.site.exchange.embeddings import fetch_embeddings
 from fedgat_app.site.job import Exchanging, Outcome, TrainingMemory
 from fedgat_app.site.learner import Learner
 from fedgat_app.storage.checkpoints import Checkpoints
+from fedgat_app.storage.store import Key, Lifetime
+
+_ORDER = Key[Index]("order", Lifetime.EPOCH)  # by round and epoch
+SAMPLING = -1  # in place of a step's number, for the seed of an epoch's sample
 
 
-def run_round(work: Workspace, job: Round, kept: TrainingMemory) -> Exchanging[Outcome]:
-    config, checkpoints = work.config, Checkpoints(work.home)
-    if kept.get("round", 0) != job.number - 1:  # after a restart, or a round that is asked again
-        kept.clear()
-        kept |= checkpoints.latest(before=job.number) or {}
-        if kept.get("round", 0) < job.last:
-            raise Refusal(
-                f"its checkpoint of round {job.last} is gone. Restore it, or remove the "
-                "unfinished run and start again."
-            )
-    learner = Learner.of(work, kept.get("weights", job.weights))
-    stale = yield from learner.refresh(TRAIN)
-    figures = Figures()
+def run_round(site: SiteContext, job: Round, memory: TrainingMemory) -> Exchanging[Outcome]:
+    if memory.get("round", 0) != job.number - 1:  # after a restart, or a round that is asked again
+        _restore(site, job, memory)
+    learner = Learner.of(site, memory.get("weights", job.weights))
+    remote = yield from fetch_embeddings(site, learner.scorer, TRAIN)
+    figures = RoundFigures()
     if job.number > 1:
-        figures = yield from _evaluate(learner, stale)
-        work.store.forget("raw-")  # both periods' graphs are built by now
-    sums = {"figures": figures.weighted(job.share)}
+        figures = yield from _evaluate(learner, remote)
+        site.store.forget(Lifetime.UNENCODED)  # both periods' graphs are built by now
+    sums = {FIGURES: figures.weighted(job.share)}
 
-    if "weights" in kept:  # under `local`, where each site keeps its own best round
-        best = kept.get("best")
+    if "weights" in memory:
+        best = memory.get("best")
         if best is None or figures.merit() > tuple(best["merit"]):
-            kept["best"] = {"merit": figures.merit(), "weights": kept["weights"]}
-    if config.exchange == "stale" and stale and not job.train:  # for the steps that follow
-        kept["given"] = stale.given
+            memory["best"] = {"merit": figures.merit(), "weights": memory["weights"]}
     if job.train:
-        yield from _train(learner, job.number, stale, kept)
+        yield from _train(learner, job, remote, memory)
         trained = learner.weights.cpu().numpy().copy()
-        if config.strategy == "local":
-            kept["weights"] = trained
+        if job.own_model:
+            memory["weights"] = trained
         else:
-            sums["update"] = job.share * (trained.astype(np.float64) - job.weights)
-    kept["round"] = job.number
-    checkpoints.save(job.number, kept)
+            sums[UPDATE] = job.share * (trained.astype(np.float64) - job.weights)
+    elif remote and site.config.exchange == "stale":
+        memory["given"] = remote.by_stage
+    memory["round"] = job.number
+    Checkpoints(site.home).save(job.number, memory)
     return Outcome(sums)
 
 
-def run_step(work: Workspace, job: Step, kept: TrainingMemory) -> Exchanging[Outcome]:
-    learner, stale = Learner.of(work, job.weights), None
-    if "given" in kept:
-        stale = RemoteEmbeddings(work.border(TRAIN), kept["given"], len(work.graph(TRAIN).x))
-    if not job.step:
-        work.store.forget("batch-order")
-    rows, key = work.labelled(TRAIN), f"batch-order-{job.round}-{job.epoch}"
-    order = work.store.cached(key, lambda: _order(work, len(rows), job.round, job.epoch))
+def run_step(site: SiteContext, job: Step, memory: TrainingMemory) -> Exchanging[Outcome]:
+    learner, remote = Learner.of(site, job.weights), None
+    if "given" in memory:
+        imported, nodes = site.boundary_in(TRAIN).imported, len(site.inputs.graph(TRAIN).x)
+        remote = RemoteEmbeddings(imported, memory["given"], nodes)
+    if job.step == 0:
+        site.store.forget(Lifetime.EPOCH)
+    rows = site.data.labelled(TRAIN)
+    order = site.store.cached(
+        _ORDER.of(job.round, job.epoch), lambda: _order(site, len(rows), job.round, job.epoch)
+    )
     rows = rows[order[job.step :: job.steps]]
-    seed = _seed(work, job.round, job.epoch, job.step)
-    yield from learner.compute_gradient(rows, work.label_weights(rows) / job.divisor, seed, stale)
-    return Outcome({"gradient": learner.gradient.cpu().numpy()})
+    weights = site.data.label_weights(rows) / job.divisor
+    seed = _seed(site, job.round, job.epoch, job.step)
+    yield from learner.compute_gradient(rows, weights, seed, remote)
+    return Outcome({GRADIENT: learner.gradient.cpu().numpy()})
 
 
-def _evaluate(learner: Learner, stale: RemoteEmbeddings | None) -> Exchanging[Figures]:
-    work, losses = learner.work, []
-    for split in (TRAIN, VALIDATION):
-        if work.frame.periods.view(split) != work.frame.periods.view(TRAIN):
-            stale = yield from learner.refresh(split)
-        sample = work.sample(split)
-        logits = learner.logits(split, sample.rows, stale, keep=str(split))
-        labels, weights = work.labels[sample.rows], _weights(work, sample)
-        wide = Placement(torch.device("cpu"), torch.float64).values
-        total = summed_loss(wide(logits), wide(np.nan_to_num(labels)), wide(weights), work.config)
-        losses.append(float(total) / weights.sum() if len(labels) else None)
-    return Figures(losses[0], losses[1], mean_pr_auc(labels, logits, sample.counts))
+def _restore(site: SiteContext, job: Round, memory: TrainingMemory) -> None:
+    """Set the memory to what it was before this round."""
+    memory.clear()
+    memory |= Checkpoints(site.home).latest(before=job.number) or {}
+    if memory.get("round", 0) < job.last:
+        raise Refusal(
+            f"its checkpoint of round {job.last} is gone. Restore it, or remove the "
+            "unfinished run and start again."
+        )
+
+
+def _evaluate(learner: Learner, remote: RemoteEmbeddings | None) -> Exchanging[RoundFigures]:
+    """`remote` is for the training graph."""
+    site, periods = learner.site, learner.site.plan.periods
+    loss = _mean_loss(site, site.data.sample(TRAIN), learner.sample_logits(TRAIN, remote))
+    if periods.view(VALIDATION) != periods.view(TRAIN):
+        remote = yield from fetch_embeddings(site, learner.scorer, VALIDATION)
+    sample, logits = site.data.sample(VALIDATION), learner.sample_logits(VALIDATION, remote)
+    pr_auc = mean_pr_auc(site.data.labels[sample.rows], logits, sample.counts)
+    return RoundFigures(loss, _mean_loss(site, sample, logits), pr_auc)
+
+
+def _mean_loss(site: SiteContext, sample: Sample, logits: Floats) -> float | None:
+    if not len(sample.rows):
+        return None
+    labels, weights = np.nan_to_num(site.data.labels[sample.rows]), _weights(site, sample)
+    wide = Placement(torch.device("cpu"), torch.float64).values
+    total = summed_loss(wide(logits), wide(labels), wide(weights), site.config)
+    return float(total) / weights.sum()
 
 
 def _train(
-    learner: Learner, number: int, stale: RemoteEmbeddings | None, kept: TrainingMemory
+    learner: Learner, job: Round, remote: RemoteEmbeddings | None, memory: TrainingMemory
 ) -> Exchanging[None]:
-    work, config = learner.work, learner.config
-    adam = Adam.resume(config, learner.weights, kept.get("adam"))
+    site, config, data = learner.site, learner.config, learner.site.data
+    adam = Adam.resume(config, learner.weights, memory.get("adam"))
     received = learner.weights.clone()
+    size = config.sample_size if config.batch_size else 0  # a full batch has every row
     for epoch in range(config.local_epochs):
-        size = config.sample_size if config.batch_size else 0
-        sample = sample_of(work.labelled(TRAIN), work.labels, size, _seed(work, number, epoch, -1))
-        order, weights = _order(work, len(sample.rows), number, epoch), _weights(work, sample)
+        seed = _seed(site, job.number, epoch, SAMPLING)
+        sample = sample_of(data.labelled(TRAIN), data.labels, size, seed)
+        order, weights = _order(site, len(sample.rows), job.number, epoch), _weights(site, sample)
         # A full batch is a step even with no labels: partners wait for the site's embeddings.
         steps = math.ceil(len(order) / config.batch_size) if config.batch_size else 1
         for step in range(steps):
-            batch, seed = order[step::steps], _seed(work, number, epoch, step)
+            batch, seed = order[step::steps], _seed(site, job.number, epoch, step)
             shares = weights[batch] / (weights[batch].sum() or 1.0)
-            yield from learner.compute_gradient(sample.rows[batch], shares, seed, stale)
-            if config.strategy == "fedprox":
-                learner.gradient.add_(learner.weights - received, alpha=config.proximal_mu)
+            yield from learner.compute_gradient(sample.rows[batch], shares, seed, remote)
+            if job.proximal_mu:
+                learner.gradient.add_(learner.weights - received, alpha=job.proximal_mu)
             if len(batch) or learner.gradient.any():  # Adam would blow weight decay up to a step
-                adam.step(learner.weights, learner.gradient, number)
-    kept["adam"] = adam.saved()
+                adam.step(learner.weights, learner.gradient, job.number)
+    memory["adam"] = adam.saved()
 
 
-def _weights(work: Workspace, sample: Sample) -> Floats:
-    return work.label_weights(sample.rows) * sample.counts[:, None]
+def _weights(site: SiteContext, sample: Sample) -> Floats:
+    """[rows, labels]: each label's weight in the loss, times the rows that it stands for."""
+    return site.data.label_weights(sample.rows) * sample.counts[:, None]
 
 
-def _order(work: Workspace, rows: int, number: int, epoch: int) -> Index:
-    if not work.config.batch_size:
+def _order(site: SiteContext, rows: int, number: int, epoch: int) -> Index:
+    if not site.config.batch_size:
         return np.arange(rows)
-    return np.random.default_rng(_seed(work, number, epoch)).permutation(rows)
+    return np.random.default_rng(_seed(site, number, epoch)).permutation(rows)
 
 
-def _seed(work: Workspace, *place: int) -> int:
-    return seed_of(work.config.seed, work.ledger.name, *place)
+def _seed(site: SiteContext, *place: int) -> int:
+    """For a round, an epoch and perhaps a step."""
+    return seed_of(site.config.seed, site.ledger.name, *place)

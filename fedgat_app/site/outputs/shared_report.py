@@ -6,8 +6,8 @@ Exact figures count cases, and figures on a handful of them describe single cust
 from typing import Any
 
 from fedgat_app.metrics import FIGURES
-from fedgat_app.site.curves import LEAST_CASES
-from fedgat_app.site.notes import notes_on
+from fedgat_app.site.outputs.curves import LEAST_CASES
+from fedgat_app.site.outputs.notes import notes_on
 
 RATIOS = (*FIGURES, "network_pr_auc", "trees_pr_auc")
 

@@ -13,37 +13,35 @@ from scipy.special import expit
 from fedgat_app.arrays import NO_ONE, Floats, Index
 from fedgat_app.data.ledger import Ledger
 from fedgat_app.explain.reasons import REASONS, Explanation
-from fedgat_app.site.context import Workspace
+from fedgat_app.features.wording import Vocabulary
+from fedgat_app.site.context import SiteContext
 
 FORMULA = r"^('*[=+\-@\t\r])"  # a leading apostrophe makes a spreadsheet show such a cell as text
 NUMBER = r"^[+-]?[0-9.]+$"  # no formula, so the id -5 stays as it is in the books
 NUMBERS = ("score", "alert", "amount")
+NO_REASON = "no single column or counterparty raises this score"
 
 
 def write_alerts(
-    work: Workspace,
+    site: SiteContext,
     rows: Index,
     logits: Floats,
     is_alert: NDArray[np.bool_],
     explanations: list[Explanation],
 ) -> None:
-    ledger, scores = work.ledger, expit(logits)
+    """`rows` are in rank order. `explanations` are for the alerts, and may stop short of them."""
+    ledger, scores = site.ledger, expit(logits)
     columns = {
         "id": _as_text(ledger.rows.ids.take(rows)),
         "score": scores.max(axis=1),
         "alert": is_alert.astype(np.int8),
     }
-    if len(work.frame.labels) > 1:
-        columns |= {f"score.{n}": s for n, s in zip(work.frame.labels, scores.T, strict=True)}
+    if len(site.plan.labels) > 1:
+        columns |= {f"score.{n}": s for n, s in zip(site.plan.labels, scores.T, strict=True)}
     if ledger.labelled == "edges":
         columns |= _transfer_columns(ledger, rows)
-    of_row = pa.array(np.cumsum(is_alert) - 1, mask=~is_alert)
-    for place in range(REASONS):
-        texts = [e.reasons[place] if place < len(e.reasons) else None for e in explanations]
-        columns[f"reason.{place + 1}"] = _as_text(pa.array(texts, pa.string())).take(of_row)
-    evidence = pa.array(["; ".join(e.evidence) or None for e in explanations], pa.string())
-    columns["evidence"] = _as_text(evidence).take(of_row)
-    pyarrow.csv.write_csv(pa.table(columns), work.out / f"{ledger.name}.csv")
+    columns |= _reason_columns(Vocabulary(ledger), is_alert, explanations)
+    pyarrow.csv.write_csv(pa.table(columns), site.out / f"{ledger.name}.csv")
 
 
 def read_alerts(path: Path) -> pd.DataFrame:
@@ -58,6 +56,25 @@ def read_alerts(path: Path) -> pd.DataFrame:
         else:
             table[name] = table[name].str.replace("^'" + FORMULA[1:], r"\1", regex=True)
     return table
+
+
+def _reason_columns(
+    words: Vocabulary, is_alert: NDArray[np.bool_], explanations: list[Explanation]
+) -> dict[str, pa.Array]:
+    """This is where reasons become words."""
+    texts = [[r.finding.text(words) for r in e.reasons] or [NO_REASON] for e in explanations]
+    evidence = ["; ".join(e.evidence) or None for e in explanations]
+    # One more entry serves all the alerts that were not explained.
+    texts.append([f"no reasons beyond the first {len(explanations):,} alerts"])
+    evidence.append(None)
+    entry = pa.array(np.minimum(np.cumsum(is_alert) - 1, len(explanations)), mask=~is_alert)
+
+    columns = {}
+    for place in range(REASONS):
+        cells = [reasons[place] if place < len(reasons) else None for reasons in texts]
+        columns[f"reason.{place + 1}"] = _as_text(pa.array(cells, pa.string())).take(entry)
+    columns["evidence"] = _as_text(pa.array(evidence, pa.string())).take(entry)
+    return columns
 
 
 def _as_text(cells: pa.Array) -> pa.Array:

@@ -12,20 +12,21 @@ from numpy.typing import NDArray
 from fedgat_app import __version__
 from fedgat_app.arrays import Floats, Matrix
 from fedgat_app.data.ledger import SPLITS, TEST, VALIDATION
-from fedgat_app.detector.detector import Detector, Opinions
+from fedgat_app.detector.detector import Detector, PartLogits
 from fedgat_app.detector.head import Judged
-from fedgat_app.federation.preparation import mismatch_note
 from fedgat_app.metrics import beats_chance, figures, mean_pr_auc
+from fedgat_app.protocol.clear import mismatch_note
 from fedgat_app.report.run_page import write_run_page
-from fedgat_app.site.context import Workspace
-from fedgat_app.site.curves import calibration, pr_curve
-from fedgat_app.site.notes import looks_like_noise, notes_on
+from fedgat_app.site.context import SiteContext
+from fedgat_app.site.outputs.curves import calibration, pr_curve
+from fedgat_app.site.outputs.notes import looks_like_noise, notes_on
 from fedgat_app.storage.documents import METRICS_FILE, write_json
+from fedgat_app.storage.store import Key
 
 
 @dataclass(frozen=True)
 class Scores:
-    """What the detector made of `work.labelled(split)`. Each is [rows, labels]."""
+    """What the detector made of a split's labelled rows. Each is [rows, labels]."""
 
     network: Matrix
     logits: Floats
@@ -38,37 +39,48 @@ class Assessment:
     scores: dict[int, Scores]  # by split
 
 
+_ASSESSMENT = Key[Assessment]("assessment")
+
+
 def assess(
-    detector: Detector, held: dict[int, Opinions], training: dict[int, Judged]
+    site: SiteContext,
+    detector: Detector,
+    held_out: dict[int, PartLogits],
+    training: dict[int, Judged],
 ) -> dict[str, Any]:
-    """Write the site's own metrics.json and report.html, and return its entry in them."""
-    work, heads = detector.learner.work, detector.heads
+    """Write the site's own metrics.json and report.html, and return its entry, a `SiteReport`.
+
+    Args:
+        site: The site.
+        detector: Its finished detector.
+        held_out: The logits of the validation and the test split's labelled rows.
+        training: The training rows of each label that has few validation cases.
+    """
     report: dict[str, Any] = {}
-    scores, labels = {}, {split: work.labels[work.labelled(split)] for split in held}
-    for split, opinions in held.items():
-        logits = detector.blended(opinions)
-        scores[split] = Scores(opinions.network, logits, detector.alerts(logits))
-        report[SPLITS[split]] = measured = figures(
-            labels[split], logits, scores[split].alerts, work.frame.labels
-        )
-        measured["network_pr_auc"] = mean_pr_auc(labels[split], opinions.network)
-        if any(head.trees is not None for head in heads):
-            measured["trees_pr_auc"] = mean_pr_auc(labels[split], opinions.trees)
-    shares = [head.network_weight / (head.network_weight + head.tree_weight) for head in heads]
-    report["network_share"] = float(np.mean(shares))
+    scores, labels = {}, {}
+    for split, parts in held_out.items():
+        known = labels[split] = site.data.labels[site.data.labelled(split)]
+        logits = detector.blended(parts)
+        scores[split] = Scores(parts.network, logits, detector.alerts(logits))
+        measured = figures(known, logits, scores[split].alerts, site.plan.labels)
+        measured["network_pr_auc"] = mean_pr_auc(known, parts.network)
+        if detector.trees.exist:
+            measured["trees_pr_auc"] = mean_pr_auc(known, parts.trees)
+        report[SPLITS[split]] = measured
+    report["network_share"] = float(np.mean([head.network_share for head in detector.heads]))
     report |= _verdicts(labels[VALIDATION], scores[VALIDATION], training)
-    report["notes"] = notes_on(report) + _notes_on_rows(work)
+    report["notes"] = notes_on(report) + _notes_on_rows(site)
     tested = labels[TEST], scores[TEST].logits
     report["curves"] = {"pr": pr_curve(*tested), "calibration": calibration(*tested)}
     report["versions"] = _versions()
-    _write_own_results(work, report)
-    work.store.cached("assessment", lambda: Assessment(report, scores))
+    _write_own_results(site, report)
+    site.store.cached(_ASSESSMENT, lambda: Assessment(report, scores))
     return report
 
 
-def assessment_of(work: Workspace) -> Assessment:
+def assessment_of(site: SiteContext) -> Assessment:
     """What `assess` found, for a simulation in the same process. It never leaves the site."""
-    return work.store.get("assessment")
+    return site.store.cached(_ASSESSMENT)
 
 
 def _verdicts(labels: Floats, scores: Scores, training: dict[int, Judged]) -> dict[str, Any]:
@@ -82,16 +94,16 @@ def _verdicts(labels: Floats, scores: Scores, training: dict[int, Judged]) -> di
     return {"noisy_labels": noisy, "network_backwards": backwards}
 
 
-def _notes_on_rows(work: Workspace) -> list[str]:
+def _notes_on_rows(site: SiteContext) -> list[str]:
     """They count the site's dealings, so in deployment they stay in its own report."""
     notes = []
-    is_labelled = ~np.isnan(work.labels).all(axis=1)
-    if used := np.count_nonzero(work.used_earlier & is_labelled):
+    is_labelled = ~np.isnan(site.data.labels).all(axis=1)
+    if used := np.count_nonzero(site.data.used_earlier & is_labelled):
         notes.append(
             f"{used:,} validation or test rows are left out, because the earlier run (from) may "
             "have learnt from them."
         )
-    if work.deployed and (note := mismatch_note(work.boundary.counts)):
+    if site.deployed and (note := mismatch_note(site.boundary.counts)):
         notes.append(f"This site's {note}")
     return notes
 
@@ -102,17 +114,17 @@ def _versions() -> dict[str, str]:
     return own | libraries | {"xgboost": xgboost.__version__}  # its package has two names
 
 
-def _write_own_results(work: Workspace, report: dict[str, Any]) -> None:
+def _write_own_results(site: SiteContext, report: dict[str, Any]) -> None:
     """In the form of the coordinator's, with this site alone."""
-    ledger, periods = work.ledger, work.frame.periods
+    ledger, periods = site.ledger, site.plan.periods
     split = periods.described(ledger.clock, ledger.time_unit)
-    own = {"fingerprint": ledger.fingerprint, "split": split, "boundary": work.boundary.counts}
+    own = {"fingerprint": ledger.fingerprint, "split": split, "boundary": site.boundary.counts}
     metrics = {
         "version": __version__,
-        "config": work.config.settings(),
+        "config": site.config.settings(),
         "split": {"kind": periods.kind},
         "sites": {ledger.name: own | report},
     }
-    work.home.mkdir(parents=True, exist_ok=True)
-    write_json(work.home / METRICS_FILE, metrics)
-    write_run_page(metrics, work.home)
+    site.home.mkdir(parents=True, exist_ok=True)
+    write_json(site.home / METRICS_FILE, metrics)
+    write_run_page(metrics, site.home)

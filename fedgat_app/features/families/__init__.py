@@ -1,0 +1,1 @@
+"""Derived columns, one family a file. `features/catalogue.py` lists them."""
