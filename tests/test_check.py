@@ -67,7 +67,11 @@ def test_a_column_that_gives_the_label_away_is_named(tmp_path, role, values):
 )
 def test_other_columns_are_not_taken_for_giveaways(tmp_path, role, values, warning):
     found = with_column(tmp_path, values, role)
-    assert [warning in line for line in found] == [True] if warning else not found
+    if warning:
+        [line] = found
+        assert warning in line
+    else:
+        assert not found
 
 
 @pytest.mark.parametrize(

@@ -146,7 +146,8 @@ def test_retraining_on_grown_books_leaves_no_row_out(tmp_path):
 
 def test_a_stray_date_does_not_turn_cuts_by_time_into_chance(tmp_path):
     for name, rows in {"a": days(0, 2), "b": days(3, 5)}.items():
-        rows.loc[0, "time"] -= pd.Timedelta(days=200 * (name == "a"))
+        if name == "a":
+            rows.loc[0, "time"] -= pd.Timedelta(days=200)
         write_site(tmp_path / "sites" / name, (rows, KEYS))
     assert run_inline(tmp_path / "sites", tmp_path / "run", {})[0]["split"]["kind"] == "per-site"
 

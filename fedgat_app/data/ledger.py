@@ -7,10 +7,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from fedgat_app.arrays import Flags, Index, Matrix
 from fedgat_app.data.policy import Policy
 
 SPLITS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST = range(3)
+SplitCodes = NDArray[np.int8]  # each row's index into SPLITS, or NO_ONE for a row in none
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,10 @@ class Category:
 
 @dataclass(frozen=True)
 class Table:
-    """What accounts and transfers have in common. A blank number or time is NaN."""
+    """A site's accounts, or its transfers: the columns that either can have.
+
+    A blank number or time is NaN. A column that site.toml does not name is None.
+    """
 
     ids: pa.Array
     # A hash that is the same wherever the row is held: of a node's id, or of a transfer's
@@ -33,14 +38,18 @@ class Table:
     numbers: dict[str, NDArray[np.float64]]
     categories: dict[str, Category]
     time: NDArray[np.float64] | None
-    labels: NDArray[np.float32] | None  # [rows, labels]: 1, 0, or NaN where unlabelled
-    label_time: NDArray[np.float64] | None
-    split: NDArray[np.int8] | None  # index into SPLITS, or NO_ONE where blank
+    labels: Matrix | None  # [rows, labels]: 1, 0, or NaN where unlabelled
+    label_time: NDArray[np.float64] | None  # when each row's case was confirmed
+    split: SplitCodes | None  # from the site's own `split` column
     # Each row's position in its file or query result; NO_ONE for an unlisted node.
-    row: NDArray[np.int64] | None = None
+    row: Index | None = None
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    def time_or_blank(self) -> NDArray[np.float64]:
+        """Each row's time; NaN throughout if the table has no time column."""
+        return np.full(len(self), np.nan) if self.time is None else self.time
 
 
 @dataclass(frozen=True)
@@ -57,11 +66,11 @@ class Ledger:
     nodes: Table
     holder: Category  # which institution holds each node; `name` for the site's own
     owned: int  # nodes[:owned] are the site's own
-    listed: NDArray[np.bool_]  # which nodes have a row in the node table
-    links: dict[str, NDArray[np.int64]]  # "card + email" -> each node's group, or NO_ONE
+    listed: Flags  # which nodes have a row in the node table
+    links: dict[str, Index]  # "card + email" -> each node's group, or NO_ONE
     edges: Table
-    source: NDArray[np.int64]  # node index, or NO_ONE
-    target: NDArray[np.int64]
+    source: Index  # node index, or NO_ONE
+    target: Index
     amount: NDArray[np.float64] | None
     labelled: Literal["nodes", "edges"]
     label_names: list[str]
@@ -74,18 +83,30 @@ class Ledger:
     fingerprint: str  # SHA-256 of site.toml and the files read
     notes: list[str]  # what the reader skipped or assumed, for the user
 
-    def held_by(self, sites: list[str]) -> NDArray[np.bool_]:
-        """Which nodes these other sites hold, with a last entry for NO_ONE."""
+    def held_by(self, sites: list[str]) -> Flags:
+        """[nodes + 1]: which nodes one of these sites holds, other than this site itself.
+
+        The extra last entry is False. It is what NO_ONE picks, so `source` and `target` can
+        index the result.
+        """
         names = {site.casefold() for site in sites} - {self.name.casefold()}
-        of_holder = np.array([name.casefold() in names for name in self.holder.values], bool)
-        return np.append(of_holder[self.holder.codes], False)
+        is_named = np.array([name.casefold() in names for name in self.holder.values], bool)
+        return np.append(is_named[self.holder.codes], False)
+
+    def cross_site(self) -> Flags:
+        """Which transfers have an end at another institution, a member or not."""
+        return (self.source >= self.owned) | (self.target >= self.owned)
 
     def times(self) -> NDArray[np.float64]:
-        """Of both tables together."""
-        each = [table.time for table in (self.nodes, self.edges) if table.time is not None]
-        return np.concatenate([np.empty(0), *each])
+        """The times of the nodes and of the transfers, together. Blanks are among them."""
+        columns = [table.time for table in (self.nodes, self.edges) if table.time is not None]
+        return np.concatenate([np.empty(0), *columns])
+
+    def table(self, kind: Literal["nodes", "edges"]) -> Table:
+        """The nodes or the edges, by the name of their section in site.toml."""
+        return self.nodes if kind == "nodes" else self.edges
 
     @property
     def rows(self) -> Table:
         """The table whose rows carry labels and get scores."""
-        return self.nodes if self.labelled == "nodes" else self.edges
+        return self.table(self.labelled)

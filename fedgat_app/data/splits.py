@@ -1,14 +1,18 @@
-"""Which period each row falls in: training, validation or test."""
+"""Which period each row falls in: training, validation or test.
+
+A cut is a time that ends one period. Two cuts make the three.
+"""
 
 import math
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgat_app.arrays import NO_ONE, Floats, spread
-from fedgat_app.data.ledger import TEST, TRAIN, VALIDATION, Ledger
-from fedgat_app.data.quantiles import Counter, Tally, narrow
+from fedgat_app.arrays import NO_ONE, Flags, Floats, spread
+from fedgat_app.data.ledger import TEST, TRAIN, VALIDATION, Ledger, SplitCodes
+from fedgat_app.data.quantiles import Counter, Counts, Tally, narrow
 from fedgat_app.data.round_times import round_down, round_up
 from fedgat_app.data.times import format_time
 from fedgat_app.hashing import scramble, seed_of, uniform
@@ -16,7 +20,8 @@ from fedgat_app.hashing import scramble, seed_of, uniform
 TEST_SHARE = 0.2
 LEAST_SHARE = 0.02  # of rows in each period, and of transfers in the first, for times to be of use
 FAIR_PART = 0.25  # of the rows that a period should get: with less, a site is starved by the cuts
-PARTS = 4096
+SEARCH_PARTS = 4096  # into which each step of the search for a cut divides its interval
+SCORED_ROWS, TRANSFERS = 0, 1  # the two rows of counts that a `time_counter` gives
 
 
 @dataclass(frozen=True)
@@ -36,35 +41,49 @@ class Periods:
 
     @property
     def by_time(self) -> bool:
+        """Whether a row's time decides its period."""
         return self.kind in ("shared", "per-site")
 
-    def of(self, time: Floats) -> NDArray[np.int8]:
+    def of(self, time: Floats) -> SplitCodes:
         """The first period that includes each time. A blank time is in all of them."""
-        return (time > self.ends[TRAIN]).astype(np.int8) + (time > self.ends[VALIDATION])
+        period = np.full(time.shape, TRAIN, np.int8)
+        period += time > self.ends[TRAIN]
+        period += time > self.ends[VALIDATION]
+        return period
 
     def described(self, clock: str | None, time_unit: float) -> dict[str, str]:
         """The split as metrics.json gives it."""
-        if self.ends[0] == self.ends[-1]:
-            return {"kind": self.kind}
-        names = ("train_until", "validate_until", "test_until")
-        dates = (format_time(end, clock, time_unit) for end in self.ends)
-        return {"kind": self.kind, **dict(zip(names, dates, strict=True))}
+        description = {"kind": self.kind}
+        if self.ends[0] != self.ends[-1]:
+            names = ("train_until", "validate_until", "test_until")
+            for name, end in zip(names, self.ends, strict=True):
+                description[name] = format_time(end, clock, time_unit)
+        return description
 
 
 def period_of(*times: Floats | None) -> list[float] | None:
-    """The first and last of these times, if there are any."""
-    known = np.concatenate([np.empty(0), *(t[~np.isnan(t)] for t in times if t is not None)])
-    return [float(known.min()), float(known.max())] if len(known) else None
+    """The first and last of these times, or None if all are blank or absent."""
+    known = [column[~np.isnan(column)] for column in times if column is not None]
+    together = np.concatenate([np.empty(0), *known])
+    if not len(together):
+        return None
+    return [float(together.min()), float(together.max())]
 
 
-def shares(validation_share: float) -> Floats:
-    """The share of all rows that lies at or before each of the two cuts."""
-    return np.array([1 - TEST_SHARE - validation_share, 1 - TEST_SHARE])
+def scored_rows(ledger: Ledger) -> Flags:
+    """Which rows of the labelled table get a score: every transfer, or every listed account."""
+    if ledger.labelled == "nodes":
+        return ledger.listed
+    return np.ones(len(ledger.edges), bool)
 
 
-def split_rows(
-    ledger: Ledger, periods: Periods, validation_share: float, seed: int
-) -> NDArray[np.int8]:
+def held_twice(ledger: Ledger, members: list[str]) -> Flags:
+    """Which transfers another of these members has in its books too."""
+    is_theirs = ledger.held_by(members)
+    return is_theirs[ledger.source] | is_theirs[ledger.target]
+
+
+def split_rows(ledger: Ledger, periods: Periods, validation_share: float, seed: int) -> SplitCodes:
     """Each row's split, or NO_ONE for a row that is in none."""
     rows = ledger.rows
     if periods.kind == "column" and rows.split is not None:
@@ -72,21 +91,22 @@ def split_rows(
     elif periods.by_time and rows.time is not None:
         split = periods.of(rows.time)
     else:
-        split = drawn_split(ledger, periods, validation_share, seed)
+        split = random_split(ledger, periods, validation_share, seed)
     return np.where(scored_rows(ledger), split, np.int8(NO_ONE))
 
 
-def drawn_split(
+def random_split(
     ledger: Ledger, periods: Periods, validation_share: float, seed: int
-) -> NDArray[np.int8]:
+) -> SplitCodes:
     """Each row's split by a hash of it, which every site that holds the row draws alike."""
     keys = ledger.rows.keys
     if periods.by_pair:  # the banks' times or amounts differ, and so do their keys
-        crosses = np.maximum(ledger.source, ledger.target) >= ledger.owned
-        payer, payee = (spread(ledger.nodes.keys, end, 0) for end in (ledger.source, ledger.target))
-        keys = np.where(crosses, scramble(payer, seed_of("payer")) ^ payee, keys)
+        payer = spread(ledger.nodes.keys, ledger.source, 0)
+        payee = spread(ledger.nodes.keys, ledger.target, 0)
+        pair_keys = scramble(payer, seed_of("payer")) ^ payee
+        keys = np.where(ledger.cross_site(), pair_keys, keys)
     draws = uniform(keys, seed_of(seed, "split"))
-    return np.searchsorted(shares(validation_share), draws).astype(np.int8)
+    return np.searchsorted(_shares_until_cuts(validation_share), draws).astype(np.int8)
 
 
 def is_starved(time: Floats | None, cuts: list[float], validation_share: float) -> bool:
@@ -96,31 +116,29 @@ def is_starved(time: Floats | None, cuts: list[float], validation_share: float) 
     known = time[~np.isnan(time)]
     if len(known) * LEAST_SHARE < 1:  # no cuts could give so few rows their shares
         return False
-    got = np.diff([0, *(np.count_nonzero(known <= cut) for cut in cuts), len(known)])
-    wanted = np.diff([0, *shares(validation_share), 1]) * len(known)
-    return bool((got < FAIR_PART * wanted).any())
-
-
-def scored_rows(ledger: Ledger) -> NDArray[np.bool_]:
-    """Every transfer, or every account of the node table."""
-    return ledger.listed if ledger.labelled == "nodes" else np.ones(len(ledger.edges), bool)
-
-
-def held_twice(ledger: Ledger, members: list[str]) -> NDArray[np.bool_]:
-    """The transfers that another member has in its books too."""
-    remote = ledger.held_by(members)
-    return remote[ledger.source] | remote[ledger.target]
+    until_cuts = [np.count_nonzero(known <= cut) for cut in cuts]
+    sizes = np.diff([0, *until_cuts, len(known)])
+    wanted = np.diff([0, *_shares_until_cuts(validation_share), 1]) * len(known)
+    return bool((sizes < FAIR_PART * wanted).any())
 
 
 def time_counter(ledger: Ledger, members: list[str]) -> Counter:
-    """Counts the site's times: row 0 for the scored rows, row 1 for the transfers."""
-    untimed = np.full(len(ledger.edges), np.nan)
-    time = untimed if ledger.edges.time is None else ledger.edges.time
-    rows = transfers = Tally(time, held_twice(ledger, members))
-    if ledger.labelled == "nodes":
-        time = np.empty(0) if ledger.nodes.time is None else ledger.nodes.time
-        rows = Tally(time, np.zeros(len(time), bool))
-    return lambda edges: np.stack([tally.at_or_below(edges[0]) for tally in (rows, transfers)])
+    """A function that counts the site's SCORED_ROWS, and its TRANSFERS, up to given times.
+
+    The counts of all `members` can be summed, and a transfer that two hold then counts as one.
+    """
+    edge_time = ledger.edges.time_or_blank()
+    transfers = Tally(edge_time, halved=held_twice(ledger, members))
+    if ledger.labelled == "edges":
+        scored = transfers
+    else:
+        node_time = ledger.nodes.time_or_blank()
+        scored = Tally(node_time, halved=np.zeros(len(node_time), bool))
+
+    def count(times: Floats) -> Counts:
+        return np.stack([scored.at_or_below(times[0]), transfers.at_or_below(times[0])])
+
+    return count
 
 
 def find_cuts(
@@ -128,43 +146,84 @@ def find_cuts(
 ) -> list[float] | None:
     """The two times that best give the wanted shares, or None where the times are of no use.
 
-    With a `tick`, they are multiples of it.
+    Args:
+        count: A site's `time_counter`, or the sum of several.
+        period: The first and last time of the scored rows.
+        validation_share: The share of those rows that should lie between the cuts.
+        tick: Unless it is 0, the cuts are multiples of it.
     """
 
-    def rows_until(edges: Floats) -> NDArray[np.int64]:
-        return count(edges)[:1]
+    def rows_until(times: Floats) -> Counts:
+        return count(times)[[SCORED_ROWS]]
 
     first, last = period
     if not first < last:
         return None
     total = rows_until(np.array([[last]]))[0, 0]
-    wanted = total * shares(validation_share)[None]
-    span = 2.0 ** math.ceil(math.log2(last - first + 2))
-    low = np.full((1, 2), math.floor(first) - 1.0)
-    high = low + span
-    for _ in range(max(2, math.ceil(math.log(span, PARTS)))):
-        low, high = narrow(rows_until, low, high, wanted, PARTS)
-    # The rows of one timestamp stay together, on whichever side comes nearer the share.
-    # A whole number goes first, to win where it divides the rows in the same way.
-    sides = np.stack([np.floor(low[0]), low[0], high[0]], 1)
-    if tick:
-        brackets = zip(low[0], high[0], strict=True)
-        sides = np.array([[round_down(a, tick), round_up(b, tick)] for a, b in brackets])
-    below = rows_until(sides.reshape(1, -1)).reshape(sides.shape)
-    choices = [
-        (abs(below[0, i] - wanted[0, 0]) + abs(below[1, j] - wanted[0, 1]), i, j)
-        for i in range(sides.shape[1])
-        for j in range(sides.shape[1])
-        if np.diff([0, below[0, i], below[1, j], total]).min() >= LEAST_SHARE * total
-    ]
-    if not choices:
+    wanted = total * _shares_until_cuts(validation_share)
+    low, high = _bracket_cuts(rows_until, first, last, wanted)
+    candidates = _candidate_cuts(low, high, tick)
+    counts = rows_until(candidates.reshape(1, -1)).reshape(candidates.shape)
+    cuts = _best_cuts(candidates, counts, wanted, total)
+    if cuts is None or not leaves_transfers(count, cuts[TRAIN]):
         return None
-    _, i, j = min(choices)
-    cuts = [float(sides[0, i]), float(sides[1, j])]
-    return cuts if leaves_transfers(count, cuts[0]) else None
+    return cuts
 
 
 def leaves_transfers(count: Counter, train_end: float) -> bool:
-    """False where accounts were opened long before the transfers: training would see none."""
-    early, every = count(np.array([[train_end, np.inf]]))[1]
+    """Whether training that ends then would see enough of the transfers.
+
+    It would not where the labelled accounts were opened long before the transfers begin.
+    """
+    early, every = count(np.array([[train_end, np.inf]]))[TRANSFERS]
     return bool(early >= LEAST_SHARE * every)
+
+
+def _shares_until_cuts(validation_share: float) -> Floats:
+    """The share of all rows that lies at or before each of the two cuts."""
+    return np.array([1 - TEST_SHARE - validation_share, 1 - TEST_SHARE])
+
+
+def _bracket_cuts(
+    rows_until: Counter, first: float, last: float, wanted: Floats
+) -> tuple[Floats, Floats]:
+    """For each cut, a short interval (low, high] in which the count of rows reaches `wanted`."""
+    # A power of two that starts at a whole number, so that dividing it meets whole numbers.
+    span = 2.0 ** math.ceil(math.log2(last - first + 2))
+    low: Floats = np.full((1, 2), math.floor(first) - 1.0)
+    high: Floats = low + span
+    steps = max(2, math.ceil(math.log(span, SEARCH_PARTS)))
+    for _ in range(steps):
+        low, high = narrow(rows_until, low, high, wanted[None], SEARCH_PARTS)
+    return low[0], high[0]
+
+
+def _candidate_cuts(low: Floats, high: Floats, tick: float) -> Floats:
+    """[2, candidates]: times on either side of each cut's interval, the preferred one first.
+
+    The rows of one timestamp stay together, so a cut falls just before them or just after.
+    """
+    if tick:
+        before = [round_down(time, tick) for time in low]
+        after = [round_up(time, tick) for time in high]
+        return np.stack([before, after], axis=1)
+    # A whole number goes first, to win where it divides the rows in the same way.
+    return np.stack([np.floor(low), low, high], axis=1)
+
+
+def _best_cuts(
+    candidates: Floats, counts: NDArray[np.int64], wanted: Floats, total: int
+) -> list[float] | None:
+    """The pair of candidates whose `counts` of rows come nearest to `wanted`; the first of equals.
+
+    None if every pair leaves some period less than LEAST_SHARE of the rows.
+    """
+    best, least_error = None, math.inf
+    for i, j in product(range(candidates.shape[1]), repeat=2):
+        until_cuts = np.array([counts[TRAIN, i], counts[VALIDATION, j]])
+        sizes = np.diff([0, *until_cuts, total])
+        error = np.abs(until_cuts - wanted).sum()
+        if sizes.min() >= LEAST_SHARE * total and error < least_error:
+            best = [float(candidates[TRAIN, i]), float(candidates[VALIDATION, j])]
+            least_error = error
+    return best

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fedgat_app.arrays import NO_ONE, Floats
 from fedgat_app.config import Config
-from fedgat_app.data.ledger import SPLITS, TEST, TRAIN, Ledger
+from fedgat_app.data.ledger import SPLITS, TEST, TRAIN, Ledger, SplitCodes
 from fedgat_app.data.onboarding.giveaways import giveaway_columns
 from fedgat_app.data.policy import Policy
 from fedgat_app.data.read.reader import read_ledger
@@ -47,13 +47,13 @@ def check_site(folder: Path) -> list[str]:
 def _periods_alone(ledger: Ledger, config: Config) -> Periods:
     """How the site's rows would be split if it trained with no other."""
     if ledger.rows.split is not None:
-        return Periods("column", [], 1)
+        return Periods("column", ends=[], window=1)
     span = period_of(ledger.rows.time)
     if span:
         cuts = find_cuts(time_counter(ledger, members=[]), span, config.validation_share)
         if cuts:
-            return Periods("per-site", cuts, 1)
-    return Periods("random", [], 1)
+            return Periods("per-site", ends=cuts, window=1)
+    return Periods("random", ends=[], window=1)
 
 
 def _contents_summary(ledger: Ledger) -> Iterator[str]:
@@ -66,7 +66,7 @@ def _contents_summary(ledger: Ledger) -> Iterator[str]:
         nodes += f", and {others:,} at other institutions"
     yield nodes
     if len(ledger.edges):
-        crossing = np.maximum(ledger.source, ledger.target) >= ledger.owned
+        crossing = ledger.cross_site()
         allowed = _exchange_status(ledger.policy)
         yield f"Transfers: {len(crossing):,}, {crossing.mean():.1%} cross-site; exchange {allowed}"
     if span := period_of(ledger.nodes.time, ledger.edges.time):
@@ -96,7 +96,7 @@ def _split_summary(ledger: Ledger, periods: Periods) -> str:
     return "Split, if alone: at random, since the labelled rows have no usable times"
 
 
-def _label_summary(ledger: Ledger, split: NDArray[np.int8]) -> Iterator[str]:
+def _label_summary(ledger: Ledger, split: SplitCodes) -> Iterator[str]:
     """For each label, its counts in each split."""
     kind = "nodes" if ledger.labelled == "nodes" else "transfers"
     for name, labels in _labels(ledger):
@@ -119,7 +119,7 @@ def _labels(ledger: Ledger) -> Iterator[tuple[str, NDArray[np.float32]]]:
     return zip(ledger.label_names, ledger.rows.labels.T, strict=True)
 
 
-def _label_mistakes(ledger: Ledger, split: NDArray[np.int8]) -> Iterator[str]:
+def _label_mistakes(ledger: Ledger, split: SplitCodes) -> Iterator[str]:
     for name, labels in _labels(ledger):
         positives, negatives = np.sum(labels == 1), np.sum(labels == 0)
         if not negatives and positives:
@@ -146,7 +146,7 @@ def _label_mistakes(ledger: Ledger, split: NDArray[np.int8]) -> Iterator[str]:
         yield f"{early:,} labels are known before their row's time. They count from that time."
 
 
-def _column_mistakes(ledger: Ledger, split: NDArray[np.int8]) -> Iterator[str]:
+def _column_mistakes(ledger: Ledger, split: SplitCodes) -> Iterator[str]:
     rows, used = ledger.rows, split != NO_ONE
     blank = [name for name, category in rows.categories.items() if not category.values]
     for name, values in rows.numbers.items():
@@ -178,7 +178,7 @@ def _transfer_mistakes(ledger: Ledger) -> Iterator[str]:
         )
     if ledger.amount is not None and edges.time is not None:
         between = (ledger.source != NO_ONE) & (ledger.target != NO_ONE)
-        keys = edges.keys[between & (np.maximum(ledger.source, ledger.target) < ledger.owned)]
+        keys = edges.keys[between & ~ledger.cross_site()]
         repeats = len(keys) - len(pd.unique(keys))
         if repeats > MISREAD_SHARE * len(keys):
             yield (
@@ -187,7 +187,7 @@ def _transfer_mistakes(ledger: Ledger) -> Iterator[str]:
             )
 
 
-def _giveaway_mistakes(ledger: Ledger, split: NDArray[np.int8]) -> Iterator[str]:
+def _giveaway_mistakes(ledger: Ledger, split: SplitCodes) -> Iterator[str]:
     seen = (split >= TRAIN) & (split < TEST)  # test labels choose nothing
     for label, labels in _labels(ledger):
         used = seen & ~np.isnan(labels)

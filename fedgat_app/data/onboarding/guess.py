@@ -41,7 +41,7 @@ class TableGuess:
     remarks: list[str] = field(default_factory=list)  # become comments for the user
 
     def derive(self, key: str, name: str, sql: str) -> None:
-        """Add a column that `sql` computes, under a name that is not taken, and give it to `key`."""
+        """Add a column that `sql` computes, under a name not yet taken, and give it to `key`."""
         while name in (column.lower() for column in self.group.cells.column_names):
             name += "_"
         self.derived[name] = sql

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fedgat_app.arrays import NO_ONE, spread
-from fedgat_app.data.ledger import TEST, TRAIN, VALIDATION, Category
+from fedgat_app.arrays import NO_ONE, Index, spread
+from fedgat_app.data.ledger import TEST, TRAIN, VALIDATION, Category, SplitCodes
 from fedgat_app.data.read.sheet import Sheet
 from fedgat_app.data.read.text import as_text, distinct, lower_case, ranked
 from fedgat_app.errors import FedGATError
@@ -37,7 +37,7 @@ def read_label(sheet: Sheet, column: str) -> NDArray[np.float32]:
     return _look_up(sheet, column, YES_OR_NO | blanks, np.nan, problem).astype(np.float32)
 
 
-def read_split(sheet: Sheet, column: str) -> NDArray[np.int8]:
+def read_split(sheet: Sheet, column: str) -> SplitCodes:
     """A column of splits as indices into SPLITS, or NO_ONE where blank."""
     words = dict.fromkeys(MISSING, NO_ONE) | SPLIT_WORDS
     problem = "is not train, validation, test or empty."
@@ -66,7 +66,7 @@ def read_category(sheet: Sheet, column: str) -> Category:
     return Category(spread(merged, codes, NO_ONE), values.to_pylist(), spellings)
 
 
-def read_link(sheet: Sheet, columns: list[str]) -> NDArray[np.int64]:
+def read_link(sheet: Sheet, columns: list[str]) -> Index:
     """Each row's group: rows equal on all the columns share one, and a blank is in none."""
     groups = np.zeros(len(sheet), np.int64)
     for column in columns:

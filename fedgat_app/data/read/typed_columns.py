@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from fedgat_app.arrays import Index, Matrix
-from fedgat_app.data.ledger import Category
+from fedgat_app.data.ledger import Category, SplitCodes
 from fedgat_app.data.read import cells
 from fedgat_app.data.read.conventions import Doubles
 from fedgat_app.data.read.date_cells import holds_dates, read_dates
@@ -44,7 +43,7 @@ class TypedColumns:
     categories: dict[str, Category] = field(default_factory=dict)
     links: dict[str, Index] = field(default_factory=dict)
     labels: Matrix | None = None
-    split: NDArray[np.int8] | None = None
+    split: SplitCodes | None = None
 
 
 def read_columns(
