@@ -10,6 +10,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
+from fedgat_app.data.read.arrow_cells import LeftOut, as_cells
 from fedgat_app.data.read.database import QueryFileSystem, confine, connect
 from fedgat_app.data.read.files import check_shape, check_size, find_files
 from fedgat_app.data.read.sheet import Sheet
@@ -24,7 +25,6 @@ from fedgat_app.data.read.sql_tree import (
     walk,
 )
 from fedgat_app.data.read.text import fold, sql_text
-from fedgat_app.data.typed import LeftOut, as_cells
 from fedgat_app.errors import FedGATError
 
 CSV_READERS = ("read_csv", "read_csv_auto")

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from fedgat_app.arrays import Index
+from fedgat_app.data.read.arrow_cells import LeftOut
 from fedgat_app.data.read.csvfile import CsvFile
 from fedgat_app.data.read.text import fold
 from fedgat_app.data.toml_section import suggestion
-from fedgat_app.data.typed import LeftOut
 from fedgat_app.errors import FedGATError
 
 
@@ -35,9 +35,7 @@ class Sheet:
 
     title: str  # for messages
     cells: pa.Table
-    sources: list[
-        SourceFile
-    ]  # the files that the rows come from, in order; none if that is unknown
+    sources: list[SourceFile]  # that the rows come from, in order; none if that is unknown
     # For a query's result: each row's position among the rows of `sources`, in rising order.
     origin: Index | None = None
     from_query: bool = False

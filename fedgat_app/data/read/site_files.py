@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from fedgat_app.data.read.arrow_cells import LeftOut, as_cells
 from fedgat_app.data.read.csvfile import read_csv
 from fedgat_app.data.read.files import check_shape, check_size, find_files, matches, read_bytes
+from fedgat_app.data.read.parquet_file import read_parquet
 from fedgat_app.data.read.sheet import Sheet, SourceFile
 from fedgat_app.data.read.text import as_float, as_text, fold
 from fedgat_app.data.spec import FileSpec, SiteSpec
-from fedgat_app.data.typed import LeftOut, as_cells, read_parquet
 from fedgat_app.errors import FedGATError
 
 
