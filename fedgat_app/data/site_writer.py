@@ -7,7 +7,7 @@ import pyarrow as pa
 import tomli_w
 
 from fedgat_app.data.read.database import connect
-from fedgat_app.data.spec import SITE_FILE
+from fedgat_app.data.spec import SITE_FILE, Kind
 
 
 def site_names(prefix: str, count: int) -> list[str]:
@@ -16,8 +16,11 @@ def site_names(prefix: str, count: int) -> list[str]:
     return [f"{prefix}-{number:0{width}}" for number in range(1, count + 1)]
 
 
-def write_site(parent: Path, description: dict[str, Any], tables: dict[str, pa.Table]) -> None:
-    """Write a site.toml, and each table ("nodes", "edges") to the file that it names there."""
+def write_site(parent: Path, description: dict[str, Any], tables: dict[Kind, pa.Table]) -> None:
+    """Make a site's folder under `parent`: `description` as its site.toml, and its tables.
+
+    The description names the folder, and each table's file.
+    """
     folder = parent / description["name"]
     folder.mkdir()
     (folder / SITE_FILE).write_text(tomli_w.dumps(description), encoding="utf-8")

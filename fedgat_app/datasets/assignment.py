@@ -5,62 +5,75 @@ from itertools import chain
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from fedgat_app.arrays import NO_ONE, Index, spread
 from fedgat_app.data.read.files import natural_order
 from fedgat_app.data.read.text import distinct, fold
+from fedgat_app.data.spec import Kind
 from fedgat_app.data.toml_section import suggestion
-from fedgat_app.datasets import cuts
+from fedgat_app.datasets import partition_methods
 from fedgat_app.datasets.dataset import DataSet
 from fedgat_app.datasets.partition_spec import MAX_SITES, METHODS, PartitionSpec
 from fedgat_app.errors import FedGATError
 
+FIRST_SITE = 0  # takes what has no other
+
 
 @dataclass(frozen=True)
 class Assignment:
-    """Sites count from 0, with no gaps. Transfers are in the ledger's order."""
+    """The sites of a data set's accounts and transfers.
+
+    Sites count from 0, with no gaps. Transfers are in the ledger's order.
+    """
 
     sites: int
     payer: Index  # the site that holds each transfer's source; an empty end follows the other
     payee: Index
-    owner: Index | None  # of each account; None where transfers are dealt, not accounts
-    strays: int  # accounts or transfers that have no value for `by`
+    owner: Index | None  # of each account; None where `by` divides transfers, not accounts
+    unassigned: int  # accounts or transfers that have no value for `by`
 
 
-def place(data: DataSet, spec: PartitionSpec) -> Assignment:
-    kind, site = _deal(data, spec)
-    strays = int(np.count_nonzero(site == NO_ONE))
+def assign_sites(data: DataSet, spec: PartitionSpec) -> Assignment:
+    """Give every account and transfer a site. Sites that would be empty are left out."""
+    kind, site = _choose_sites(data, spec)
+    unassigned = int(np.count_nonzero(site == NO_ONE))
     if kind == "edges":
-        used, site = np.unique(np.maximum(site, 0), return_inverse=True)
-        return Assignment(len(used), site, site, None, strays)
-    owner = _adopt_strays(data, site)
+        used, site = np.unique(np.where(site == NO_ONE, FIRST_SITE, site), return_inverse=True)
+        return Assignment(
+            sites=len(used), payer=site, payee=site, owner=None, unassigned=unassigned
+        )
+    owner = _fill_unassigned(data, site)
     if data.ledger.labelled == "nodes":
         used = np.unique(owner[data.account[data.ledger.listed]])
     else:
-        used = np.unique(np.concatenate(_ends(data, owner)))
+        used = np.unique(np.concatenate(_sites_of_ends(data, owner)))
     # A site needs rows of the labelled kind. The first site takes the accounts of one without.
-    owner = np.where(np.isin(owner, used), np.searchsorted(used, owner), 0)
-    return Assignment(len(used), *_ends(data, owner), owner, strays)
+    owner = np.where(np.isin(owner, used), np.searchsorted(used, owner), FIRST_SITE)
+    payer, payee = _sites_of_ends(data, owner)
+    return Assignment(sites=len(used), payer=payer, payee=payee, owner=owner, unassigned=unassigned)
 
 
-def _deal(data: DataSet, spec: PartitionSpec) -> tuple[str, Index]:
+def _choose_sites(data: DataSet, spec: PartitionSpec) -> tuple[Kind, Index]:
     """The site of each account ("nodes") or transfer ("edges"); NO_ONE where `by` does not say."""
     if spec.by not in METHODS:
         return _by_column(data, spec)
     assert spec.sites
     if spec.by == "time":
         return data.ledger.labelled, _by_time(data, spec.sites)
-    graph = _graph(data)
+    graph = _account_graph(data)
     site = np.empty(len(data.ids), np.int64)
+    cut = partition_methods.GRAPH_CUTS[spec.by]
     for part in _separate_splits(data, graph):
-        site[part] = cuts.GRAPH_CUTS[spec.by](graph[part][:, part], spec.sites, spec.seed)
+        site[part] = cut(graph[part][:, part], spec.sites, spec.seed)
     return "nodes", site
 
 
-def _by_column(data: DataSet, spec: PartitionSpec) -> tuple[str, Index]:
+def _by_column(data: DataSet, spec: PartitionSpec) -> tuple[Kind, Index]:
+    """As `_choose_sites`, where `by` is a column: rows with one value stay together."""
     ledger = data.ledger
-    kind, group = _groups(data, spec)
+    kind, group = _column_ranks(data, spec)
     known = group != NO_ONE
     if not known.any():
         raise FedGATError(f"Column {spec.by!r}, which `by` names, is blank throughout.")
@@ -71,23 +84,20 @@ def _by_column(data: DataSet, spec: PartitionSpec) -> tuple[str, Index]:
             "Set `sites` to group them."
         )
     weight = np.ones(len(group))
-    if kind == "nodes" and ledger.labelled == "edges":
+    if kind == "nodes" and ledger.labelled == "edges":  # balance the transfers, not the accounts
         ends = np.concatenate([data.source, data.target])
         weight = np.bincount(ends[ends != NO_ONE], minlength=len(group)).astype(np.float64)
-    group[known] = cuts.by_group(group[known], weight[known], sites)
-    return kind, group
+    site = np.full(len(group), NO_ONE)
+    site[known] = partition_methods.by_group(group[known], weight[known], sites)
+    return kind, site
 
 
-def _groups(data: DataSet, spec: PartitionSpec) -> tuple[str, Index]:
+def _column_ranks(data: DataSet, spec: PartitionSpec) -> tuple[Kind, Index]:
     """Each account's or transfer's rank among the values of the column `by`."""
     ledger, by = data.ledger, fold(spec.by)
-    if by in {fold(ledger.columns.get(f"edges.{end}-site", "")) for end in ("source", "target")}:
-        bank = _natural_ranks(pa.array(ledger.holder.values))[ledger.holder.codes]
-        group = np.full(len(data.ids), NO_ONE)
-        ends = np.concatenate([ledger.source, ledger.target])
-        ends = ends[ends != NO_ONE]
-        group[data.account[ends]] = bank[ends]
-        return "nodes", group
+    bank_columns = [ledger.columns.get(f"edges.{end}-site", "") for end in ("source", "target")]
+    if by in map(fold, bank_columns):
+        return "nodes", _bank_ranks(data)
     for kind, cells in data.cells.items():
         column = next((name for name in cells.column_names if fold(name) == by), None)
         if column is None:
@@ -97,15 +107,28 @@ def _groups(data: DataSet, spec: PartitionSpec) -> tuple[str, Index]:
                 f"{spec.site.origin}: accounts are labelled, so `by` must be a column of [nodes], "
                 f"or the `source-site` column. {column!r} is in [edges]."
             )
-        row = (ledger.nodes if kind == "nodes" else ledger.edges).row
+        row = ledger.table(kind).row
         assert row is not None
         group = spread(_natural_ranks(cells[column]), row, NO_ONE)
-        return kind, data.per_account(group, NO_ONE) if kind == "nodes" else group
+        if kind == "nodes":
+            group = data.per_account(group, NO_ONE)
+        return kind, group
     choices = chain(METHODS, *(cells.column_names for cells in data.cells.values()))
     raise FedGATError(
         f"`by` is {spec.by!r}, which is neither a column nor a method. "
         + suggestion(spec.by, choices)
     )
+
+
+def _bank_ranks(data: DataSet) -> Index:
+    """The rank of the bank that holds each account; NO_ONE for one that no transfer names."""
+    ledger = data.ledger
+    bank_of_node = _natural_ranks(pa.array(ledger.holder.values))[ledger.holder.codes]
+    ends = np.concatenate([ledger.source, ledger.target])
+    ends = ends[ends != NO_ONE]
+    bank = np.full(len(data.ids), NO_ONE)
+    bank[data.account[ends]] = bank_of_node[ends]
+    return bank
 
 
 def _natural_ranks(column: pa.Array | pa.ChunkedArray) -> Index:
@@ -117,35 +140,46 @@ def _natural_ranks(column: pa.Array | pa.ChunkedArray) -> Index:
 
 
 def _by_time(data: DataSet, sites: int) -> Index:
-    """An account with no time of its own takes that of its first transfer."""
+    """The site of each labelled account or transfer, by period; NO_ONE where it has no time."""
     ledger = data.ledger
-    time = np.full(len(ledger.edges), np.nan) if ledger.edges.time is None else ledger.edges.time
-    if ledger.labelled == "nodes":
-        first = np.full(len(data.ids), np.nan)
-        for end in (data.source, data.target):
-            np.fmin.at(first, end[end != NO_ONE], time[end != NO_ONE])
-        time = first if ledger.nodes.time is None else data.per_account(ledger.nodes.time, np.nan)
-        time = np.where(np.isnan(time), first, time)
+    time = _account_times(data) if ledger.labelled == "nodes" else ledger.edges.time_or_blank()
     known = ~np.isnan(time)
     if not known.any():
         raise FedGATError('by = "time" needs a `time` column, with values, in the spec.')
     site = np.full(len(time), NO_ONE)
-    site[known] = cuts.by_time(time[known], sites)
+    site[known] = partition_methods.by_time(time[known], sites)
     return site
 
 
-def _graph(data: DataSet) -> csr_array:
-    """Undirected, weighted by the number of transfers. A link's rows form a path, not a clique."""
+def _account_times(data: DataSet) -> NDArray[np.float64]:
+    """Each account's own time, or else that of its first transfer, or else NaN."""
+    transfer_time = data.ledger.edges.time_or_blank()
+    first_transfer = np.full(len(data.ids), np.nan)
+    for end in (data.source, data.target):
+        filled = end != NO_ONE
+        np.fmin.at(first_transfer, end[filled], transfer_time[filled])
+    own = data.per_account(data.ledger.nodes.time_or_blank(), np.nan)
+    return np.where(np.isnan(own), first_transfer, own)
+
+
+def _account_graph(data: DataSet) -> csr_array:
+    """The accounts' graph: undirected, and weighted by the number of transfers.
+
+    A link's rows form a path, not a clique.
+    """
     pairs = [np.stack([data.source, data.target])]
     for groups in data.ledger.links.values():
         group = data.per_account(groups, NO_ONE)
         order = np.argsort(group, kind="stable")
         order = order[group[order] != NO_ONE]
-        pairs.append(np.stack([order[:-1], order[1:]])[:, np.diff(group[order]) == 0])
+        same_group = np.diff(group[order]) == 0
+        pairs.append(np.stack([order[:-1], order[1:]])[:, same_group])
     ends = np.concatenate(pairs, axis=1)
-    ends = ends[:, (ends != NO_ONE).all(axis=0) & (ends[0] != ends[1])]
-    ends = np.concatenate([ends, ends[::-1]], axis=1)
-    return csr_array((np.ones(ends.shape[1], np.int64), tuple(ends)), shape=(len(data.ids),) * 2)
+    joins_two_accounts = (ends != NO_ONE).all(axis=0) & (ends[0] != ends[1])
+    ends = ends[:, joins_two_accounts]
+    ends = np.concatenate([ends, ends[::-1]], axis=1)  # each edge both ways
+    weights = np.ones(ends.shape[1], np.int64)
+    return csr_array((weights, tuple(ends)), shape=(len(data.ids), len(data.ids)))
 
 
 def _separate_splits(data: DataSet, graph: csr_array) -> list[Index]:
@@ -161,15 +195,19 @@ def _separate_splits(data: DataSet, graph: csr_array) -> list[Index]:
     return [np.arange(len(data.ids))]
 
 
-def _adopt_strays(data: DataSet, site: Index) -> Index:
-    """An account with no site joins that of a counterparty, or failing that the first."""
-    neighbour = np.zeros(len(site), np.int64)
+def _fill_unassigned(data: DataSet, site: Index) -> Index:
+    """Each account's site. One that has none joins a counterparty's, or else the first site."""
+    fallback = np.full(len(site), FIRST_SITE)
     for end, other in ((data.source, data.target), (data.target, data.source)):
-        np.maximum.at(neighbour, end[end != NO_ONE], spread(site, other[end != NO_ONE], NO_ONE))
-    return np.where(site == NO_ONE, neighbour, site)
+        filled = end != NO_ONE
+        # Of several, the highest: then the order of the transfers has no say.
+        np.maximum.at(fallback, end[filled], spread(site, other[filled], NO_ONE))
+    return np.where(site == NO_ONE, fallback, site)
 
 
-def _ends(data: DataSet, owner: Index) -> tuple[Index, Index]:
+def _sites_of_ends(data: DataSet, owner: Index) -> tuple[Index, Index]:
+    """The site of each transfer's source, and of its target. An empty end follows the other."""
     payer, payee = spread(owner, data.source, NO_ONE), spread(owner, data.target, NO_ONE)
-    either = np.maximum(np.maximum(payer, payee), 0)
-    return np.where(payer == NO_ONE, either, payer), np.where(payee == NO_ONE, either, payee)
+    payer = np.where(payer == NO_ONE, payee, payer)
+    payer[payer == NO_ONE] = FIRST_SITE  # both ends are empty
+    return payer, np.where(payee == NO_ONE, payer, payee)

@@ -17,7 +17,7 @@ MAX_SEED = 2**31 - 1  # METIS takes a C int
 
 @dataclass(frozen=True)
 class PartitionSpec:
-    """How to read a data set (`site`), and section to cut it."""
+    """How to read a data set (`site`), and how to cut it."""
 
     site: SiteSpec
     by: str  # one of METHODS, or a column

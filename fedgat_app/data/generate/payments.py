@@ -8,38 +8,41 @@ from dataclasses import dataclass, fields
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgat_app.arrays import NO_ONE
+from fedgat_app.arrays import NO_ONE, Index, runs, starts_of
 
-Accounts = NDArray[np.int64]
+Accounts = Index
 
 HOUR = 3600
 DAY = 24 * HOUR
 PERIOD = 180 * DAY
 CHANNELS = ("wire", "card", "payroll", "cash")
 WIRE, CARD, PAYROLL, CASH = range(len(CHANNELS))
-GROUP_SIZES = (3, 4, 5)
-MOST_LAPS = 3
+GROUP_SIZES = (3, 4, 5)  # accounts in a ring, or in a chain that looks like one
+MOST_LAPS = 3  # that the money makes round a group
 LONGEST_HOP = 8 * HOUR
 
 
 @dataclass(frozen=True)
 class Transfers:
-    """Parallel columns. An empty end is NO_ONE."""
+    """Some transfers, as parallel columns. An empty end is NO_ONE."""
 
     source: Accounts
     target: Accounts
     time: NDArray[np.int64]
     amount: NDArray[np.float64]
-    channel: NDArray[np.int8]
+    channel: NDArray[np.int8]  # index into CHANNELS
 
     def __len__(self) -> int:
         return len(self.source)
 
 
-def joined(parts: list[Transfers]) -> Transfers:
-    return Transfers(
-        *(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(Transfers))
-    )
+def concatenate(parts: list[Transfers]) -> Transfers:
+    """The transfers of all the parts, in this order."""
+    columns = {
+        column.name: np.concatenate([getattr(part, column.name) for part in parts])
+        for column in fields(Transfers)
+    }
+    return Transfers(**columns)
 
 
 def pass_through(
@@ -56,10 +59,9 @@ def pass_through(
     """
     laps = rng.integers(1, MOST_LAPS + 1, len(sizes))
     hops = laps * sizes
-    group = np.repeat(np.arange(len(sizes)), hops)
-    first_hop = (np.cumsum(hops) - hops)[group]
-    hop = np.arange(len(group)) - first_hop
-    first_member, size = (np.cumsum(sizes) - sizes)[group], sizes[group]
+    group, hop = runs(hops)  # of each transfer
+    first_hop = starts_of(hops)[group]
+    first_member, size = starts_of(sizes)[group], sizes[group]
     source = members[first_member + hop % size]
     target = members[first_member + (hop + 1) % size]
 
@@ -74,7 +76,7 @@ def pass_through(
 
     payer, payee = (end[group] for end in open_ends)
     last = (hop + 1) % size == 0
-    return joined(
+    return concatenate(
         [
             Transfers(source, np.where(last, payee, target), time, amount, channel),
             Transfers(payer[last], target[last], time[last], amount[last], channel[last]),
@@ -97,33 +99,42 @@ def salaries(
 
 
 def purchases(rng: np.random.Generator, count: int, people: Accounts, shops: Accounts) -> Transfers:
-    return _at_any_time(rng, rng.choice(people, count), _popular(rng, shops, count), 45, CARD)
+    """Small card payments from people to shops."""
+    buyer = rng.choice(people, count)
+    shop = _popular(rng, shops, count)
+    return _at_any_time(rng, buyer, shop, median_amount=45, channel=CARD)
 
 
 def between_friends(rng: np.random.Generator, count: int, people: Accounts) -> Transfers:
     """Each person has a regular payee, who sometimes pays back: honest cycles of two."""
     friend = (np.arange(len(people)) + rng.integers(1, len(people), len(people))) % len(people)
     person = rng.integers(0, len(people), count)
-    return _at_any_time(rng, *_either_way(rng, people[person], people[friend[person]], 0.2), 150)
+    source, target = _either_way(rng, people[person], people[friend[person]], share_reversed=0.2)
+    return _at_any_time(rng, source, target, median_amount=150)
 
 
 def cash(rng: np.random.Generator, count: int, people: Accounts, mules: Accounts) -> Transfers:
     """Withdrawals and deposits. Mules make twice as many as others: a weak, local sign."""
     holder = rng.choice(np.concatenate([people, mules]), count)
-    return _at_any_time(rng, *_either_way(rng, holder, np.full(count, NO_ONE), 0.35), 200, CASH)
+    source, target = _either_way(rng, holder, np.full(count, NO_ONE), share_reversed=0.35)
+    return _at_any_time(rng, source, target, median_amount=200, channel=CASH)
 
 
 def with_outsiders(
     rng: np.random.Generator, count: int, people: Accounts, outsiders: Accounts
 ) -> Transfers:
-    ends = _either_way(rng, rng.choice(people, count), rng.choice(outsiders, count), 0.5)
-    return _at_any_time(rng, *ends, 500)
+    """Wires to and from accounts at banks outside the federation."""
+    person = rng.choice(people, count)
+    outsider = rng.choice(outsiders, count)
+    source, target = _either_way(rng, person, outsider, share_reversed=0.5)
+    return _at_any_time(rng, source, target, median_amount=500)
 
 
 def through_hub(rng: np.random.Generator, count: int, hub: int, others: Accounts) -> Transfers:
     """A payment processor, with `count` distinct counterparties."""
     customers = rng.choice(others, count, replace=False)
-    return _at_any_time(rng, *_either_way(rng, customers, np.full(count, hub), 0.3), 60, CARD)
+    source, target = _either_way(rng, customers, np.full(count, hub), share_reversed=0.3)
+    return _at_any_time(rng, source, target, median_amount=60, channel=CARD)
 
 
 def _popular(rng: np.random.Generator, accounts: Accounts, count: int) -> Accounts:
@@ -135,6 +146,7 @@ def _popular(rng: np.random.Generator, accounts: Accounts, count: int) -> Accoun
 def _either_way(
     rng: np.random.Generator, source: Accounts, target: Accounts, share_reversed: float
 ) -> tuple[Accounts, Accounts]:
+    """The sources and targets, with a random share of the pairs swapped."""
     back = rng.random(len(source)) < share_reversed
     return np.where(back, target, source), np.where(back, source, target)
 
@@ -146,6 +158,7 @@ def _at_any_time(
     median_amount: float,
     channel: int = WIRE,
 ) -> Transfers:
+    """A transfer for each pair, at a uniform time and with a log-normal amount."""
     count = len(source)
     time = rng.integers(0, PERIOD, count)
     amount = rng.lognormal(np.log(median_amount), 1.1, count)

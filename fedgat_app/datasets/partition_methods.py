@@ -1,4 +1,4 @@
-"""Ways to divide items among sites. Each gives every item's site, counted from 0."""
+"""The ways to divide items among sites. Each gives every item's site, counted from 0."""
 
 import heapq
 from collections.abc import Callable
@@ -23,26 +23,30 @@ def by_group(group: Index, weight: NDArray, sites: int) -> Index:
     if len(loads) <= sites:
         return group
     site_of = np.empty(len(loads), np.int64)
-    lightest = [(0.0, site) for site in range(sites)]
+    lightest_first = [(0.0, site) for site in range(sites)]  # a heap of (load, site)
     for each in np.argsort(-loads, kind="stable"):
-        load, site = lightest[0]
+        load, site = lightest_first[0]
         site_of[each] = site
-        heapq.heapreplace(lightest, (load + loads[each], site))
+        heapq.heapreplace(lightest_first, (load + loads[each], site))
     return site_of[group]
 
 
 def by_time(time: NDArray[np.float64], sites: int) -> Index:
     """Consecutive periods with about as many items each. A timestamp is never divided."""
     _, moment, counts = np.unique(time, return_inverse=True, return_counts=True)
-    middle = np.cumsum(counts) - counts / 2
-    return (middle * sites // len(time)).astype(np.int64)[moment]
+    # A timestamp goes to the site in whose share its middle item falls.
+    middle_rank = np.cumsum(counts) - counts / 2
+    site_of_moment = (middle_rank * sites // len(time)).astype(np.int64)
+    return site_of_moment[moment]
 
 
 def at_random(graph: csr_array, sites: int, seed: int) -> Index:
+    """Sites of equal size, whatever the edges."""
     return np.random.default_rng(seed).permutation(graph.shape[0]) % sites
 
 
 def by_louvain(graph: csr_array, sites: int, seed: int) -> Index:
+    """Louvain communities, each kept whole."""
     import networkx as nx
 
     community = np.empty(graph.shape[0], np.int64)
@@ -53,6 +57,7 @@ def by_louvain(graph: csr_array, sites: int, seed: int) -> Index:
 
 
 def by_metis(graph: csr_array, sites: int, seed: int) -> Index:
+    """Parts of about equal size, with as little weight between them as METIS can find."""
     import pymetis
 
     if graph.shape[0] <= sites:  # METIS would print complaints
