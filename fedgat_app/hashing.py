@@ -21,5 +21,5 @@ def scramble(keys: NDArray[np.uint64], seed: int) -> NDArray[np.uint64]:
 
 
 def uniform(keys: NDArray[np.uint64], seed: int) -> NDArray[np.float64]:
-    """A draw from [0, 1) for each key."""
+    """A draw from [0, 1) for each key: the top 53 bits of its hash, which a float holds exactly."""
     return (scramble(keys, seed) >> np.uint64(11)) / 2.0**53

@@ -8,7 +8,10 @@ M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 
 
 def reuse_freed_memory() -> None:
-    """Keep large freed blocks. Mapping each tensor afresh takes 40% of an epoch."""
+    """Make the process keep large freed blocks, and use them again.
+
+    Mapping each tensor afresh takes 40% of an epoch.
+    """
     if libc := _glibc():
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, 2**30)
@@ -16,6 +19,7 @@ def reuse_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
+    """Hand the freed blocks that the process has kept back to the system."""
     if libc := _glibc():
         libc.malloc_trim(0)
 
