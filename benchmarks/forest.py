@@ -33,9 +33,9 @@ def one_seed(sites: Path, seed: int) -> dict[str, float]:
             ].values()
         found[preset] = site["test"]["pr_auc"]
     found["default, network alone"] = site["test"]["network_pr_auc"]
-    [work] = (site.work for site in host.sites.values())
-    x, y = np.column_stack([*work.ledger.rows.numbers.values()]), work.labels[:, 0]
-    train, test = work.labelled(TRAIN), work.labelled(TEST)
+    [context] = (site.context for site in host.sites.values())
+    x, y = np.column_stack([*context.ledger.rows.numbers.values()]), context.data.labels[:, 0]
+    train, test = context.data.labelled(TRAIN), context.data.labelled(TEST)
     forest = RandomForestClassifier(500, random_state=seed).fit(x[train], y[train])
     found["random forest"] = average_precision_score(y[test], forest.predict_proba(x[test])[:, 1])
     return found | {"chance": y[test].mean()}

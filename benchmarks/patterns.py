@@ -25,6 +25,7 @@ from fedgat_app.models.build import flatten, weights_of
 from fedgat_app.models.dropout import Dropout
 from fedgat_app.models.pna import PNA
 from fedgat_app.progress import Listener
+from fedgat_app.site.learner import Learner
 
 EASY = ["deg_in", "deg_out", "fan_in", "fan_out"]
 HARD = [*(f"cycle{length}" for length in range(2, 7)), "scatter_gather", "biclique"]
@@ -73,19 +74,21 @@ def train(sites: Path, settings: dict):
             roster, Config.from_settings(settings), Path(run), Listener(lambda _: None)
         )
     metrics |= {"seconds": time.perf_counter() - started, "cpu": time.process_time() - cpu}
-    return metrics, [site.work for site in host.sites.values()]
+    return metrics, [site.context for site in host.sites.values()]
 
 
-def gap(works, pooled) -> float:
+def gap(sites, pooled) -> float:
     """How far the last step's embeddings are from what each site's weights give on the whole."""
-    learner, errors, sizes = pooled.store.get("learner"), 0.0, 0.0
+    learner, errors, sizes = Learner.of(pooled), 0.0, 0.0
     node_of = pd.Index(pooled.ledger.nodes.ids.to_pylist()).get_indexer
     network = learner.network
-    for work in works:
-        weights, nodes, embeddings = work.store.get("learner").network.last_step
-        rows = node_of(work.ledger.nodes.ids.take(nodes).to_pylist())
+    for site in sites:
+        weights, nodes, embeddings = Learner.of(site).network.last_step
+        rows = node_of(site.ledger.nodes.ids.take(nodes).to_pylist())
         flatten(network).copy_(torch.from_numpy(weights))
-        network.last_stage(learner.accounts(TRAIN, pooled.graph(TRAIN), rows), Dropout(), None)
+        network.last_stage(
+            learner.scorer.batch_of(pooled.inputs.graph(TRAIN), rows), Dropout(), None
+        )
         errors += (embeddings - network.last_step[2]).square().sum().item()
         sizes += network.last_step[2].square().sum().item()
     return (errors / sizes) ** 0.5
@@ -121,11 +124,11 @@ def cut(data: Path, work: Path, by: str, sites: int) -> Path:
 def grid(data: Path, work: Path) -> None:
     def cell(by: str, sites: int, strategy: str, exchange: str) -> float:
         settings = NETWORK_ALONE | {"strategy": strategy, "exchange": exchange}
-        metrics, works = train(cut(data, work, by, sites), settings)
+        metrics, contexts = train(cut(data, work, by, sites), settings)
         show(
             f"{by}, {sites} sites, {strategy}, {exchange}",
             metrics,
-            gap(works, pooled[exchange != "none"]),
+            gap(contexts, pooled[exchange != "none"]),
         )
         return np.mean([site["validation"]["pr_auc"] for site in metrics["sites"].values()])
 

@@ -13,27 +13,31 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from scipy.special import expit
 
+from fedgat_app.data.ledger import TEST
 from fedgat_app.data.spec import find_sites
-from fedgat_app.detector.model_files import site_model
+from fedgat_app.detector.detector import Detector
 from fedgat_app.engines.inline import inline_federation
+from fedgat_app.explain.occlusion import Occlusion
 from fedgat_app.explain.reasons import REASONS, candidates_of
-from fedgat_app.federation.scoring import run_scoring
-from fedgat_app.site.context import Workspace
+from fedgat_app.federation.scoring import prepare_scoring
+from fedgat_app.site.context import SiteContext
+from fedgat_app.site.detection import part_logits
 from fedgat_app.site.jobs.score import rows_to_score
-from fedgat_app.site.saved import load_detector
 
 DRAWS = 10
 
 
-def trials(work: Workspace, top: int, rng: np.random.Generator) -> np.ndarray:
+def trials(context: SiteContext, top: int, rng: np.random.Generator) -> np.ndarray:
     """[alerts, 3 + DRAWS] logits: the threshold, as scored, without the reasons, each draw."""
-    detector, rows = load_detector(work), rows_to_score(work)
-    if detector.learner.exchanges or len(detector.heads) > 1:
+    detector, rows = Detector.load(context.home), rows_to_score(context)
+    if context.config.shares_embeddings or len(detector.heads) > 1:
         raise SystemExit("This needs a run with one label that exchanges no embeddings.")
-    logits = detector.logits(rows, None)
+    logits = detector.blended(part_logits(context, detector, TEST, rows, None))
     order = np.argsort(-logits[:, 0], kind="stable")[:top]
     alerts, found = rows[order[detector.alerts(logits)[order, 0]]], [np.empty((0, 3 + DRAWS))]
-    for _, candidates in candidates_of(detector, alerts, None):
+    if not len(alerts):
+        return found[0]
+    for _, candidates in candidates_of(Occlusion(detector, context.inputs, None), alerts):
         count = len(candidates.rows)
         removed = np.full((count, 2 + DRAWS, REASONS), -1)
         for i, effects in enumerate(candidates.effects(np.zeros(count, int))):
@@ -54,11 +58,10 @@ def main() -> None:
     parser.add_argument("--top", type=int, default=200, help="at most this many alerts at a site")
     options = parser.parse_args()
     folders, run, rng = find_sites(options.sites), options.run, np.random.default_rng(0)
-    models = {name: site_model(run, name) for name in folders}
     with TemporaryDirectory() as out, inline_federation(folders, run, out=Path(out)) as federation:
         roster, host = federation
-        run_scoring(roster, models, since=None, top=0, say=print)
-        found = np.concatenate([trials(s.work, options.top, rng) for s in host.sites.values()])
+        prepare_scoring(roster, None, print)
+        found = np.concatenate([trials(s.context, options.top, rng) for s in host.sites.values()])
     threshold, whole = found[:, :1], found[:, 1:2]
     print(f"{len(found):,} alerts, mean score {expit(whole).mean():.3f}")
     for name, logits in (("its reasons", found[:, 2:3]), ("random ones", found[:, 3:])):

@@ -23,20 +23,15 @@ def build_graph(sites: Path, run: Path) -> None:
     """Read, sketch walks, and derive and encode the graph's columns, as scoring does."""
     from fedgat_app.data.ledger import TEST
     from fedgat_app.data.spec import find_sites
-    from fedgat_app.detector.model_files import site_model
     from fedgat_app.engines.inline import inline_federation
-    from fedgat_app.federation.preparation import agree_and_sketch
-    from fedgat_app.protocol.requests import Encode
+    from fedgat_app.federation.scoring import prepare_scoring
 
     folders = find_sites(sites)
     (name,) = folders
-    frame, encoding = site_model(run, name)
     with TemporaryDirectory() as out, inline_federation(folders, run, out=Path(out)) as federation:
         roster, host = federation
-        roster.form_group(roster.sites, masked=True, sums=False)
-        agree_and_sketch(roster, {name: frame}, [TEST], print)
-        roster.ask(Encode(encoding))
-        host.sites[name].work.graph(TEST)
+        prepare_scoring(roster, None, print)
+        host.sites[name].context.inputs.graph(TEST)
 
 
 def prepare(folder: Path, label: str, transfers: int) -> tuple[Path, Path]:

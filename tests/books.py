@@ -101,7 +101,7 @@ def write_banks(folder, nodes, edges, labelled="nodes", pooled=False, exchange=T
 
 
 def run_inline(sites, run, settings, prepare=None):
-    """Train, and return the metrics, each site's workspace, and what was said.
+    """Train, and return the metrics, each site's context, and what was said.
 
     `prepare(roster, host)` may first change how messages are carried.
     """
@@ -111,7 +111,7 @@ def run_inline(sites, run, settings, prepare=None):
         if prepare:
             prepare(roster, host)
         metrics = run_federation(roster, config, run, Listener(said.append))
-    return metrics, {name: site.work for name, site in host.sites.items()}, said
+    return metrics, {name: site.context for name, site in host.sites.items()}, said
 
 
 def weights_in(folder):

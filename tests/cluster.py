@@ -14,7 +14,7 @@ import pytest
 from fedgat_app.data.spec import find_sites
 from fedgat_app.deployment.launcher import switches
 from fedgat_app.engines.flower.environment import free_port
-from fedgat_app.site.context import simulated_sketch_key
+from fedgat_app.site.sketch_key import simulated_sketch_key
 
 ROOT = Path(__file__).resolve().parents[1]
 PATIENCE = 240  # seconds, for anything at all

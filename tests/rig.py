@@ -15,10 +15,11 @@ from fedgat_app.deployment.coordinator.proxy import proxy_command
 from fedgat_app.deployment.coordinator.run_options import RunOptions
 from fedgat_app.deployment.identity.homes import Bank, Coordinator
 from fedgat_app.deployment.link.live_grid import LiveGrid
-from fedgat_app.deployment.link.websocket import Invitation
 from fedgat_app.engines.direct import stand_in_for_flower
 from fedgat_app.federation.roster import checked_reply
-from fedgat_app.site.context import simulated_sketch_key
+from fedgat_app.progress import Listener
+from fedgat_app.protocol.invitation import Invitation
+from fedgat_app.site.sketch_key import simulated_sketch_key
 
 SMALL = {
     "rounds": 2,
@@ -76,7 +77,7 @@ class Rig:
 
     def run(self, out, settings=None, say=print, **order):
         config = Config.from_settings(SMALL | {"out": out} | (settings or {}))
-        run_with_banks(self.home, RunOptions(**order), config, self.meet, say)
+        run_with_banks(self.home, RunOptions(**order), config, self.meet, Listener(say))
         return json.loads((self.home.run(out) / "metrics.json").read_bytes())
 
     def cut(self, name):

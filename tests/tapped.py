@@ -7,7 +7,6 @@ from flwr.app import Message
 
 from fedgat_app.config import Config
 from fedgat_app.data.spec import find_sites
-from fedgat_app.detector.model_files import site_model
 from fedgat_app.engines.host import Host
 from fedgat_app.engines.inline import InlineGrid
 from fedgat_app.federation.roster import Roster
@@ -15,12 +14,12 @@ from fedgat_app.federation.scoring import run_scoring
 from fedgat_app.federation.training import run_federation
 from fedgat_app.progress import Listener
 from fedgat_app.protocol import carrier
-from fedgat_app.protocol import requests as m
+from fedgat_app.protocol.envelope import Request
 from fedgat_app.protocol.sealing import new_private_key, public_key
 from fedgat_app.protocol.wire import pack, unpack
-from fedgat_app.site.context import simulated_sketch_key
 from fedgat_app.site.gate import Identity
 from fedgat_app.site.handler import Site
+from fedgat_app.site.sketch_key import simulated_sketch_key
 
 SETTINGS = {
     "preset": "default",
@@ -52,7 +51,7 @@ SETTINGS = {
 @dataclass
 class Trip:
     site: str
-    request: m.Request
+    request: Request
     data: bytes  # the reply, as the site sent it
 
     @property
@@ -117,8 +116,8 @@ def deploy(tap):
     """Have the sites behave as they do at a bank."""
     for name, identity in enrolled(tap.host.sites).items():
         site = tap.host.sites[name]
-        site.work.sketch_key = simulated_sketch_key(0, name)
-        tap.host.sites[name] = Site(site.work, site.logs, identity)
+        site.context.sketch_key = simulated_sketch_key(0, name)
+        tap.host.sites[name] = Site(site.context, site.logs, identity)
     return tap
 
 
@@ -127,7 +126,6 @@ def score(sites, run, out, deployed=False, since=None):
     tap = Tap(sites, run, out=out)
     if deployed:
         deploy(tap)
-    models = {name: site_model(run, name) for name in tap.host.sites}
     with closing(tap.host):
-        run_scoring(Roster(tap), models, since=since, top=3, say=tap.said.append)
+        run_scoring(Roster(tap), since=since, top=3, say=tap.said.append)
     return tap

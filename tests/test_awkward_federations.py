@@ -35,8 +35,8 @@ def test_a_site_that_begins_after_a_split_columns_training_rows_keeps_to_their_c
     for path in sites.glob("*/site.toml"):
         path.write_text(path.read_text().replace("[nodes]", '[nodes]\nsplit = "part"'))
     late = run_inline(sites, tmp_path / "run", {"rounds": 1})[1]["bank-0"]
-    assert late.frame.periods.kind == "column"
-    assert late.ledger.edges.time[late.transfers(TRAIN)].max() <= 23 * 86400
+    assert late.plan.periods.kind == "column"
+    assert late.ledger.edges.time[late.features.transfers(TRAIN)].max() <= 23 * 86400
 
 
 @pytest.mark.parametrize("bins", [0, 4])
@@ -44,8 +44,10 @@ def test_amounts_beyond_64_bits_are_told_apart(tmp_path, bins):
     nodes, edges = random_books(3)
     edges["amount"] *= 1e21  # as a blockchain's ledger counts them
     sites = write_banks(tmp_path / "sites", nodes, edges, "edges", pooled=True)
-    work = run_inline(sites, tmp_path / "run", {"rounds": 1, "bins": bins})[1]["all"]
-    encoded = work.graph(TRAIN).edge_x[:-1, work.encoding.edges.names.index("[amount]")]
+    context = run_inline(sites, tmp_path / "run", {"rounds": 1, "bins": bins})[1]["all"]
+    encoded = context.inputs.graph(TRAIN).edge_x[
+        :-1, context.inputs.encoding.edges.names.index("[amount]")
+    ]
     assert len(np.unique(encoded)) == edges.amount.nunique()
 
 
@@ -64,6 +66,8 @@ def test_a_split_column_in_time_order_gives_the_history_that_its_dates_give(tmp_
     path = sites / "all/site.toml"
     path.write_text(path.read_text().replace("[edges]", '[edges]\nsplit = "part"'))
     for run, cuts in {"column": {}, "dates": {"train-until": 15, "validate-until": 25}}.items():
-        work = run_inline(sites, tmp_path / run, {"rounds": 0} | cuts)[1]["all"]
-        known.append(work.context_features().numbers["[earlier known labels with the same payer]"])
+        context = run_inline(sites, tmp_path / run, {"rounds": 0} | cuts)[1]["all"]
+        known.append(
+            context.features.context().numbers["[earlier known labels with the same payer]"]
+        )
     np.testing.assert_array_equal(*known)

@@ -188,8 +188,8 @@ def test_pooling_takes_each_transfer_once(sites, tmp_path):
     config = make_grid(GRID, 1).settings[0].alone(0)
     with inline_federation(find_sites(sites), tmp_path, threads=1) as (roster, host):
         run_federation(roster, config, tmp_path, Listener(print))
-        works = {name: site.work for name, site in host.sites.items()}
-        pooled = sum(len(pooled_rows(works, split)[1]) for split in range(3))
+        contexts = {name: site.context for name, site in host.sites.items()}
+        pooled = sum(len(pooled_rows(contexts, split)[1]) for split in range(3))
     books = pd.concat(map(pd.read_csv, sites.glob("*/transfers.csv")))
     labelled = books.ref[books.is_laundering.notna()]
     assert pooled == labelled.nunique() < len(labelled)

@@ -25,11 +25,11 @@ from fedgat_app.deployment.bank.session import serve_run
 from fedgat_app.deployment.identity.homes import Bank, Coordinator
 from fedgat_app.deployment.link import websocket
 from fedgat_app.deployment.link.live_grid import LiveGrid, Lost
-from fedgat_app.deployment.link.websocket import Invitation, RunTask
 from fedgat_app.engines.flower.environment import free_port
 from fedgat_app.errors import FedGATError
 from fedgat_app.federation.roster import checked_reply
-from fedgat_app.site.alerts import read_alerts
+from fedgat_app.protocol.invitation import Invitation, RunTask
+from fedgat_app.site.outputs.alerts import read_alerts
 from fedgat_app.storage.janitor import Janitor
 
 pytestmark = needs("nginx")

@@ -64,7 +64,7 @@ def test_a_coordinator_cannot_make_a_relay(sites, tmp_path):
         if not isinstance(request.job, m.Agree):
             return request
         partners = ["bank-01", "bank-03"] if site == "bank-02" else ["bank-02"]
-        return replace(request, job=m.Agree(replace(request.job.frame, partners=partners)))
+        return replace(request, job=m.Agree(replace(request.job.plan, partners=partners)))
 
     tap = Tap(with_policy(sites, "bank-01", exchange=["bank-02"]), tmp_path / "run", down=chain)
     with pytest.raises(
@@ -118,7 +118,7 @@ def test_no_time_in_the_clear_is_a_transfers(sites, tmp_path):
 
     later = altered(sites, tmp_path / "later", "*/transfers.csv", one_more)
     scoring = score(later, tap.folder, tmp_path / "out", deployed=True)
-    times += [trip.reply.clear.latest for trip in scoring.asked(m.Resume)]
+    times += [trip.reply.clear.latest for trip in scoring.asked(m.OpenModel)]
     assert len(times) == 21 and not np.mod(times, 86400).any()
 
 

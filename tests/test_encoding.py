@@ -32,10 +32,10 @@ def prepared(tmp_path, tables, settings=None):
     return run_inline(tmp_path / "sites", tmp_path / "run", {"rounds": 0} | (settings or {}))
 
 
-def column(work, name):
+def column(context, name):
     """By id."""
-    order = np.argsort([int(i) for i in work.ledger.nodes.ids.to_pylist()])
-    return work.graph(TEST).x[order, work.encoding.nodes.names.index(name)]
+    order = np.argsort([int(i) for i in context.ledger.nodes.ids.to_pylist()])
+    return context.inputs.graph(TEST).x[order, context.inputs.encoding.nodes.names.index(name)]
 
 
 @pytest.mark.parametrize(("centre", "spread"), [(0, 1), (1.7e9, 1e5), (0, 1e-5), (-3e12, 1e12)])
@@ -43,8 +43,8 @@ def test_means_and_knots_are_those_of_the_pooled_training_rows(tmp_path, centre,
     values = centre + spread * np.random.default_rng(0).normal(size=(2, 500))
     tables = {n: (table(0, v=v), {"features": ["v"]}) for n, v in zip("ab", values, strict=True)}
     pooled = values[:, :300].ravel()
-    works = prepared(tmp_path / "plain", tables, {"bins": 0})[1]
-    mean, deviation = works["a"].encoding.nodes.numbers["v"]
+    contexts = prepared(tmp_path / "plain", tables, {"bins": 0})[1]
+    mean, deviation = contexts["a"].inputs.encoding.nodes.numbers["v"]
     assert (mean - pooled.mean()) / spread == pytest.approx(0, abs=1e-5)
     assert deviation == pytest.approx(pooled.std(), rel=1e-5)
     knots = prepared(tmp_path / "binned", tables, {"bins": 4})[1]["a"].encoding.nodes.numbers["v"]
@@ -59,36 +59,44 @@ def test_categories_agree_across_sites_and_a_missing_column_is_blank(tmp_path):
     b = table(1, C=["Z", "y", "X", "y", "y"] * 100)
     b.loc[499, "C"] = "new in the test period"
     tables = {"a": (a, {"categories": ["c"], "features": ["v"]}), "b": (b, {"categories": ["C"]})}
-    works = prepared(tmp_path, tables)[1]
-    (x, y, blank, z, _), at_b = column(works["a"], "c")[:5], column(works["b"], "c")
+    contexts = prepared(tmp_path, tables)[1]
+    (x, y, blank, z, _), at_b = column(contexts["a"], "c")[:5], column(contexts["b"], "c")
     assert list(at_b[:3]) == [z, y, x] and len({x, y, z, blank, at_b[499]}) == 5
-    zero, missing = column(works["a"], "v")[:2]
-    assert zero != missing and set(column(works["b"], "v")) == {missing}
+    zero, missing = column(contexts["a"], "v")[:2]
+    assert zero != missing and set(column(contexts["b"], "v")) == {missing}
 
 
 def test_sites_share_cuts_that_never_divide_a_timestamp(tmp_path):
-    metrics, works, _ = prepared(tmp_path, {"a": (table(0), {}), "b": (table(1, first=20), {})})
+    metrics, contexts, _ = prepared(tmp_path, {"a": (table(0), {}), "b": (table(1, first=20), {})})
     split = {"kind": "shared", "train_until": "69", "validate_until": "89", "test_until": "119"}
     assert [site["split"] for site in metrics["sites"].values()] == [split, split]
-    assert sum(np.bincount(work.split) for work in works.values()).tolist() == [600, 200, 200]
+    assert sum(np.bincount(context.data.split) for context in contexts.values()).tolist() == [
+        600,
+        200,
+        200,
+    ]
 
 
 def test_disjoint_periods_are_cut_site_by_site(tmp_path):
-    metrics, works, _ = prepared(tmp_path, {"a": (table(0), {}), "b": (table(1, first=100), {})})
+    metrics, contexts, _ = prepared(tmp_path, {"a": (table(0), {}), "b": (table(1, first=100), {})})
     assert metrics["split"]["kind"] == "per-site"
-    assert [np.bincount(work.split).tolist() for work in works.values()] == [[300, 100, 100]] * 2
+    assert [np.bincount(context.data.split).tolist() for context in contexts.values()] == [
+        [300, 100, 100]
+    ] * 2
 
 
 def test_cuts_by_hand_are_inclusive(tmp_path):
-    works = prepared(tmp_path, {"a": (table(0), {})}, {"train-until": 9, "validate-until": 29})[1]
-    assert np.bincount(works["a"].split).tolist() == [50, 100, 350]
+    contexts = prepared(tmp_path, {"a": (table(0), {})}, {"train-until": 9, "validate-until": 29})[
+        1
+    ]
+    assert np.bincount(contexts["a"].data.split).tolist() == [50, 100, 350]
 
 
 def test_one_timestamp_is_split_at_random_unless_time_was_asked_for(tmp_path):
     tables = {"a": (table(0, t=7), {})}
-    metrics, works, _ = prepared(tmp_path / "auto", tables)
+    metrics, contexts, _ = prepared(tmp_path / "auto", tables)
     assert metrics["split"]["kind"] == "random"
-    assert np.bincount(works["a"].split) == pytest.approx([300, 100, 100], abs=30)
+    assert np.bincount(contexts["a"].data.split) == pytest.approx([300, 100, 100], abs=30)
     with pytest.raises(FedGATError, match="a cannot be split by time"):
         prepared(tmp_path / "shared", tables, {"split": "shared"})
 
@@ -97,8 +105,8 @@ def test_accounts_opened_before_any_transfer_are_split_at_random(tmp_path):
     edges = pd.DataFrame({"s": np.arange(400), "d": np.arange(400) + 1, "t": 1000 + np.arange(400)})
     keys = {"source": "s", "target": "d", "time": "t"}
     write_site(tmp_path / "a", (table(0), KEYS), (edges, keys))
-    metrics, works, _ = run_inline(tmp_path / "a", tmp_path / "run", {"rounds": 0})
-    assert metrics["split"]["kind"] == "random" and works["a"].transfers(TRAIN).all()
+    metrics, contexts, _ = run_inline(tmp_path / "a", tmp_path / "run", {"rounds": 0})
+    assert metrics["split"]["kind"] == "random" and contexts["a"].features.transfers(TRAIN).all()
 
 
 def test_an_untimed_history_has_payers_first_and_by_depth():
@@ -151,7 +159,7 @@ def test_the_blend_calibrates():
     true = rng.normal(-2, 2, 20_000)
     labels = (rng.random(len(true)) < 1 / (1 + np.exp(-true))).astype(np.float32)
     head = Head()
-    head.blend(judged(2 * true + 3, np.zeros(len(true)), labels))
+    head.calibrate_network(judged(2 * true + 3, np.zeros(len(true)), labels))
     assert (head.network_weight, head.bias) == pytest.approx((0.5, -1.5), abs=0.06)
 
 
@@ -161,7 +169,7 @@ def test_a_site_falls_back_on_its_trees_when_the_blend_ranks_worse():
     labels = (x[:, 0] + rng.normal(size=4000) > 2).astype(np.float32)
     examples = Examples(x, labels, np.ones(len(x)))
     trees = fit_trees(examples, examples, [False] * 2, seed=0, threads=1, max_depth=1)
-    helpful, misleading, alone = Head(trees), Head(trees), tree_logits(trees, x)
+    helpful, misleading, alone = Head(), Head(), tree_logits(trees, x)
     helpful.blend(judged(2 * labels + x[:, 1], alone, labels))
     assert helpful.network_weight > 0.5
     # Right about the many easy rows, which a regression rewards, and wrong at the top.

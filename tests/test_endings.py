@@ -221,11 +221,11 @@ def test_score_from_python(terminal, sites, run, ending):
 def test_a_site_that_outlasts_an_interrupt_brings_no_folder_back(sites, run, tmp_path, monkeypatch):
     tidied, late = threading.Event(), []
 
-    def write_late(work, *_):
+    def write_late(context, *_):
         late.append(threading.current_thread())
         signal.pthread_kill(threading.main_thread().ident, SIGINT)
         tidied.wait(SECONDS)
-        (work.out / "alerts.csv").touch()
+        (context.out / "alerts.csv").touch()
 
     monkeypatch.setattr(score, "write_alerts", write_late)
     previous = signal.signal(SIGINT, signal.default_int_handler)

@@ -8,12 +8,14 @@ import torch
 from books import random_books, run_inline, weights_in, write_banks
 
 from fedgat_app.data.ledger import TEST, TRAIN
+from fedgat_app.features.builder import SKETCHES
 from fedgat_app.federation.roster import Roster
 from fedgat_app.federation.variants import Sync
 from fedgat_app.hashing import scramble
 from fedgat_app.models.network import Network
 from fedgat_app.protocol.requests import Step
 from fedgat_app.site.jobs import sketch
+from fedgat_app.site.learner import Learner
 
 EXACT = {
     "strategy": "sync",
@@ -55,8 +57,8 @@ def first_step(monkeypatch, sites, run, settings):
     with monkeypatch.context() as patch:
         patch.setattr(Roster, "ask", asking)
         patch.setattr(Network, "stage", staging)
-        _, works, _ = run_inline(sites, run, settings | {"rounds": 1, "local-epochs": 1})
-    ledger_of = {work.store.get("learner").network: work.ledger for work in works.values()}
+        _, contexts, _ = run_inline(sites, run, settings | {"rounds": 1, "local-epochs": 1})
+    ledger_of = {Learner.of(context).network: context.ledger for context in contexts.values()}
     embeddings = {
         (index, ledger_of[network].nodes.ids[node].as_py()): row
         for network, index, nodes, rows in seen.stages
@@ -129,11 +131,11 @@ def test_five_sites_follow_the_loss_curve_of_one(tmp_path, labelled):
     np.testing.assert_allclose(*curves, atol=1e-3, rtol=0)
 
 
-def sketches(works, period):
+def sketches(contexts, period):
     found = {}
-    for work in works.values():
-        columns = work.store.get(f"sketch-{work.frame.periods.view(period)}")
-        ids = work.ledger.nodes.ids[: work.ledger.owned].to_pylist()
+    for context in contexts.values():
+        columns = context.store.get(SKETCHES.of(context.plan.periods.view(period)))
+        ids = context.ledger.nodes.ids[: context.ledger.owned].to_pylist()
         found |= dict(zip(ids, np.stack([*columns.values()], axis=1), strict=True))
     return np.stack([found[account] for account in sorted(found)])
 
@@ -144,18 +146,18 @@ def test_given_the_same_vectors_sketches_equal_the_pooled_ones(monkeypatch, tmp_
     hub, others = nodes[nodes.bank == "bank-0"].iloc[0], nodes[nodes.bank != "bank-3"][:70]
     edges.loc[100:169, ["payer", "payer_bank"]] = hub[["id", "bank"]].to_numpy()
     edges.loc[100:169, ["payee", "payee_bank"]] = others[["id", "bank"]].to_numpy()
-    works = {}
+    contexts = {}
     for name, options in {
         "pooled": {"pooled": True},
         "banks": {},
         "shut": {"exchange": False},
     }.items():
         sites = write_banks(tmp_path / name, nodes, edges, "edges", **options)
-        works[name] = run_inline(sites, tmp_path / f"run-{name}", {"rounds": 0})[1]
+        contexts[name] = run_inline(sites, tmp_path / f"run-{name}", {"rounds": 0})[1]
     for period in (TRAIN, TEST):
-        pooled = sketches(works["pooled"], period)
-        np.testing.assert_array_equal(sketches(works["banks"], period), pooled)
-        assert np.nanmax(np.abs(sketches(works["shut"], period) - pooled)) > 1
+        pooled = sketches(contexts["pooled"], period)
+        np.testing.assert_array_equal(sketches(contexts["banks"], period), pooled)
+        assert np.nanmax(np.abs(sketches(contexts["shut"], period) - pooled)) > 1
     assert np.isnan(pooled).all(axis=1).sum() == 1  # the hub
 
 
@@ -190,13 +192,13 @@ def test_books_that_disagree_are_counted_and_an_unknown_account_gets_no_vector(t
         ):
             file.write(f"extra{ref},{own},{payee},bank-0,{bank},3,10,wire,\n")
 
-    metrics, works, said = run_inline(sites, tmp_path / "run", {"exchange": "full"})
+    metrics, contexts, said = run_inline(sites, tmp_path / "run", {"exchange": "full"})
     counts = metrics["sites"]["bank-0"]["boundary"]["bank-1"]
     assert (counts["unknown_accounts"], counts["unmatched_transfers"]) == (2, 2)
     assert metrics["sites"]["bank-1"]["boundary"]["bank-0"]["unmatched_transfers"] == 0
     assert any(line.startswith("bank-0: its partners' books lack 2") for line in said)
-    owner = works["bank-1"]
-    exported = owner.ledger.nodes.ids.take(owner.border(TEST).exports["bank-0"]).to_pylist()
+    owner = contexts["bank-1"]
+    exported = owner.ledger.nodes.ids.take(owner.boundary_in(TEST).exports["bank-0"]).to_pylist()
     assert set(exported) == {*dealt.payer, *dealt.payee} & set(nodes.id[nodes.bank == "bank-1"])
 
 

@@ -17,8 +17,10 @@ from fedgat_app.errors import FedGATError
 from fedgat_app.federation.roster import Roster
 from fedgat_app.federation.similarity import adaptive_weights, similarity_matrix
 from fedgat_app.models.build import weights_of
+from fedgat_app.protocol.clear import Topology
 from fedgat_app.protocol.requests import Round
-from fedgat_app.site.topology import Topology, topology_of
+from fedgat_app.site.learner import Learner
+from fedgat_app.site.topology import topology_of
 
 ROOT = Path(__file__).parents[1]
 
@@ -90,7 +92,7 @@ def test_similarity_and_weights_follow_equations_18_to_20(literal, a, b):
 
 @pytest.mark.parametrize("strategy", ["fedgat", "fedavg", "mean"])
 def test_a_round_is_the_weighted_mean_of_the_sites_own_models(sites, tmp_path, strategy):
-    _, works, _ = run_inline(sites, tmp_path / "alone", {"strategy": "local", "rounds": 1})
+    _, contexts, _ = run_inline(sites, tmp_path / "alone", {"strategy": "local", "rounds": 1})
     metrics, _, _ = run_inline(sites, tmp_path / "run", {"strategy": strategy, "rounds": 1})
     weights = metrics["weights"]
     own = {name: weights_in(tmp_path / "alone/sites" / name) for name in weights}
@@ -98,8 +100,9 @@ def test_a_round_is_the_weighted_mean_of_the_sites_own_models(sites, tmp_path, s
     mean = sum(weights[name] * own[name] for name in weights)
     np.testing.assert_allclose(weights_in(tmp_path / "run"), mean, atol=1e-6)
     unscaled = {
-        "fedgat": np.sum(metrics["similarity"], 1) * [len(w.ledger.nodes) for w in works.values()],
-        "fedavg": np.array([len(work.labelled(0)) for work in works.values()]),
+        "fedgat": np.sum(metrics["similarity"], 1)
+        * [len(w.ledger.nodes) for w in contexts.values()],
+        "fedavg": np.array([len(context.data.labelled(0)) for context in contexts.values()]),
         "mean": np.ones(4),
     }[strategy]
     np.testing.assert_allclose([*weights.values()], unscaled / unscaled.sum())
@@ -278,8 +281,8 @@ def test_server_momentum_carries_the_last_change_forward(sites, tmp_path):
     def after(rounds, momentum):
         run = tmp_path / f"{rounds}-{momentum}"
         settings = {"rounds": rounds, "server-momentum": momentum, "strategy": "mean"}
-        works = run_inline(sites, run, settings, keep)[1]
-        return sent[-1] if rounds else weights_of(works["bank-0"].store.get("learner").network)
+        contexts = run_inline(sites, run, settings, keep)[1]
+        return sent[-1] if rounds else weights_of(Learner.of(contexts["bank-0"]).network)
 
     def keep(roster, host):
         messages = roster.messages

@@ -55,9 +55,9 @@ def trained(tmp_path_factory):
         metrics = api.train(sites, run := sites.parent / "run", SETTINGS)
         test_ids = {}
         for name in metrics["sites"]:
-            frame, ledger = site_model(run, name)[0], read_ledger(sites / name)
-            config = frame.config
-            split = split_rows(ledger, frame.periods, config.validation_share, config.seed)
+            plan, ledger = site_model(run, name).plan, read_ledger(sites / name)
+            config = plan.config
+            split = split_rows(ledger, plan.periods, config.validation_share, config.seed)
             test_ids[name] = ledger.rows.ids.filter(split == TEST).to_pylist()
             assert len(test_ids[name]) == metrics["sites"][name]["test"]["rows"] > 30
         return Trained(sites, run, metrics, scores_of(sites, run), test_ids)

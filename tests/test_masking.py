@@ -8,14 +8,32 @@ from fedgat_app.data.policy import Policy
 from fedgat_app.errors import FedGATError, Refusal
 from fedgat_app.protocol import masking, sums
 from fedgat_app.protocol import requests as m
+from fedgat_app.protocol.clear import Greeting
+from fedgat_app.protocol.envelope import Job, Request
+from fedgat_app.protocol.mail import PartnerGroup
 from fedgat_app.protocol.sealing import Session, new_private_key, public_key, unpadded
 from fedgat_app.protocol.wire import TAG, pack, unpack
 from fedgat_app.site.gate import Gate
 from fedgat_app.site.job import Outcome
 
 OPEN = Policy(vectors=True, exchange=True)
-JOB = m.ListColumns(degrees=True)  # the gate treats all jobs alike
-ZEROS = {"update": np.zeros(64)}
+PARTS = {
+    name: sums.SumPart(name, -sums.LIMIT, sums.LIMIT)
+    for name in ("long", "by column", "scalar", "empty", "one", "two")
+}
+ZEROS = {sums.UPDATE: np.zeros(64)}
+
+
+class Anything(Job):
+    SUMS = (*PARTS.values(), sums.UPDATE, sums.SIGNED_COUNTS)
+    MAIL = (PartnerGroup,)
+
+
+JOB = Anything()
+
+
+def letter(text):
+    return PartnerGroup([text])
 
 
 class Group:
@@ -26,7 +44,7 @@ class Group:
     def admit(self, site, job=None, mail=None):
         gate = self.gates[site]
         gate.memory = unpack(pack(gate.memory))  # as between two processes
-        return gate.admit(m.Request(self.trip, job, mail or {}))
+        return gate.admit(Request(self.trip, job, mail or {}))
 
     def handshake(self, site, job):
         self.admit(site, job)
@@ -51,7 +69,7 @@ class Group:
         return {site: act(gate) for site, gate in self.gates.items()}
 
     def upload(self, parts_of=lambda site: ZEROS):
-        replies = self.each(lambda gate: gate.answer(self.trip, Outcome(parts_of(gate.site))))
+        replies = self.each(lambda gate: gate.answer(JOB, self.trip, Outcome(parts_of(gate.site))))
         self.serial = self.trip
         return replies
 
@@ -61,11 +79,13 @@ class Group:
 
     def post(self):
         others = {a: [b for b in self.gates if b != a] for a in self.gates}
-        return self.each(lambda g: g.send({b: f"{g.site} to {b}" for b in others[g.site]}))
+        return self.each(
+            lambda g: g.send(JOB, {b: letter(f"{g.site} to {b}") for b in others[g.site]})
+        )
 
     def deliver(self, site, mail):
         self.trip += 1
-        return {sender: unpack(letter) for sender, letter in self.admit(site, mail=mail).items()}
+        return {sender: unpack(data) for sender, data in self.admit(site, mail=mail).items()}
 
 
 def to(site, replies):
@@ -74,7 +94,7 @@ def to(site, replies):
 
 def unmasked(replies, seeds):
     total = sums.add({site: reply.sum for site, reply in replies.items()})
-    return sums.decode(masking.unmask(total, seeds.values()))
+    return {name: part / sums.ONE for name, part in masking.unmask(total, seeds.values()).items()}
 
 
 @pytest.mark.parametrize("names", ["ab", "abc", "abcdefg"])
@@ -82,11 +102,11 @@ def test_masks_cancel_exactly_and_cover_every_value(names):
     rng = np.random.default_rng(0)
     plain = {
         site: {
-            "long": rng.normal(size=masking.CHUNK + 3).astype(np.float32),
-            "by column": rng.normal(size=(3, 5)).T,
-            "scalar": np.array(rng.normal()),
-            "empty": np.empty((0, 2)),
-            sums.COUNTS: rng.integers(-(2**54), 2**54, (2, 3)),
+            PARTS["long"]: rng.normal(size=masking.CHUNK + 3).astype(np.float32),
+            PARTS["by column"]: rng.normal(size=(3, 5)).T,
+            PARTS["scalar"]: np.array(rng.normal()),
+            PARTS["empty"]: np.empty((0, 2)),
+            sums.SIGNED_COUNTS: rng.integers(-(2**54), 2**54, (2, 3)),
         }
         for site in names
     }
@@ -94,10 +114,13 @@ def test_masks_cancel_exactly_and_cover_every_value(names):
     replies = group.upload(plain.get)
     seeds = group.reveal("b", replies)
     fixed = {site: sums.encode(parts) for site, parts in plain.items()}
-    for name, total in unmasked(replies, seeds).items():
-        assert np.array_equal(total, sums.decode(sums.add(fixed))[name])
+    uploaded = sums.add({site: reply.sum for site, reply in replies.items()})
+    totals = sums.decode(masking.unmask(uploaded, seeds.values()), JOB.SUMS, len(names))
+    for part in plain["a"]:
+        name, total = part.name, totals[part.name]
+        assert np.array_equal(total, sums.decode(sums.add(fixed), JOB.SUMS, len(names))[name])
         np.testing.assert_allclose(
-            total, sum(p[name].astype(float) for p in plain.values()), 1e-9, 1e-11
+            total, sum(p[part].astype(float) for p in plain.values()), 1e-9, 1e-11
         )
         for site in names:
             assert (
@@ -120,7 +143,7 @@ def test_no_mask_repeats_across_sums_groups_or_restarts():
         for _ in range(2):
             group.form()
             for _ in range(2):
-                replies = group.upload(lambda site: {"one": np.zeros(9), "two": np.zeros(9)})
+                replies = group.upload(lambda site: {PARTS[n]: np.zeros(9) for n in ("one", "two")})
                 for site, seed in group.reveal("a", replies).items():
                     pairwise = masking.unmask(replies[site].sum, [seed])
                     words += [*pairwise.values(), np.frombuffer(seed, np.int64)]
@@ -134,7 +157,7 @@ def test_a_site_refuses_whatever_would_repeat_a_mask():
     with pytest.raises(Refusal, match="came twice"):
         group.admit("a", JOB)
     with pytest.raises(Refusal, match="never uses a mask twice"):
-        group.gates["a"].answer(group.trip, Outcome(ZEROS))
+        group.gates["a"].answer(JOB, group.trip, Outcome(ZEROS))
     group.trip += 1
     with pytest.raises(Refusal, match="its own fresh greeting"):
         group.handshake("a", m.Join(group.greetings, True, True))
@@ -179,10 +202,10 @@ def test_sites_that_were_shown_different_groups_reveal_nothing():
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, sums.LIMIT, -sums.LIMIT])
 def test_a_value_out_of_range_is_refused_and_not_quoted(value):
     with pytest.raises(Refusal, match=r"^its update is not finite, or is beyond ±32768\. \D*$"):
-        sums.encode({"update": np.array([1, value], np.float32)})
+        sums.encode({sums.UPDATE: np.array([1, value], np.float32)})
 
 
-@pytest.mark.parametrize("value", [0.5, np.nan, 2**55, -(2**63)])
+@pytest.mark.parametrize("value", [0.5, np.nan, -1, 2**55, -(2**63)])
 def test_counts_are_never_truncated_or_wrapped(value):
     with pytest.raises(Refusal, match="whole numbers"):
         sums.encode({sums.COUNTS: np.array([1, value])})
@@ -191,12 +214,17 @@ def test_counts_are_never_truncated_or_wrapped(value):
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_largest_sum_does_not_overflow(sign):
     largest = sign * np.nextafter([sums.LIMIT], 0)
-    uploads = dict.fromkeys(range(sums.MOST_SITES), sums.encode({"x": largest}))
-    assert sums.decode(sums.add(uploads))["x"] == sums.MOST_SITES * largest
+    uploads = dict.fromkeys(range(sums.MOST_SITES), sums.encode({sums.UPDATE: largest}))
+    assert (
+        sums.decode(sums.add(uploads), JOB.SUMS, len(uploads))["update"]
+        == sums.MOST_SITES * largest
+    )
 
 
 def test_an_upload_of_another_shape_is_named():
-    uploads = {site: sums.encode({"x": np.zeros(n)}) for site, n in (("a", 1), ("b", 2), ("c", 2))}
+    uploads = {
+        site: sums.encode({sums.UPDATE: np.zeros(n)}) for site, n in (("a", 1), ("b", 2), ("c", 2))
+    }
     with pytest.raises(FedGATError, match="from a has the wrong shape"):
         sums.add(uploads)
 
@@ -205,7 +233,7 @@ def test_mail_opens_once_at_its_recipient():
     group = Group().form()
     mail = to("a", group.post())
     assert b"b to a" not in mail["b"]
-    assert group.deliver("a", mail) == {"b": "b to a", "c": "c to a"}
+    assert group.deliver("a", mail) == {"b": letter("b to a"), "c": letter("c to a")}
     with pytest.raises(Refusal, match="not the mail that it waits for"):
         group.deliver("a", mail)
 
@@ -219,7 +247,7 @@ def test_any_other_mail_is_refused(wrong):
     _, _, same_trip_before = (before.post() for _ in range(3))
     earlier, seeds, now = group.post(), group.upload(), group.post()
     right = now["b"].to["a"]
-    letter = {
+    sealed = {
         "altered": right[:14] + bytes([right[14] ^ 1]) + right[15:],
         "cut": right[:-1],
         "empty": b"",
@@ -231,7 +259,7 @@ def test_any_other_mail_is_refused(wrong):
         "seed": seeds["b"].to["a"],
     }[wrong]
     with pytest.raises(Refusal, match="mail from b was altered, replayed or not meant for it"):
-        group.deliver("a", to("a", now) | {"b": letter})
+        group.deliver("a", to("a", now) | {"b": sealed})
 
 
 def test_mail_is_never_opened_as_a_seed():
@@ -241,9 +269,9 @@ def test_mail_is_never_opened_as_a_seed():
     group.serial, mail = group.trip, {}
     for site in "abc":
         group.admit(site, JOB)
-    group.gates["a"].answer(group.trip, Outcome(ZEROS))
+    group.gates["a"].answer(JOB, group.trip, Outcome(ZEROS))
     for site in "bc":
-        mail[site] = group.gates[site].send({"a": "secret"})
+        mail[site] = group.gates[site].send(JOB, {"a": letter("secret")})
     with pytest.raises(Refusal, match="not meant for it"):
         group.reveal("a", mail)
 
@@ -252,9 +280,9 @@ def test_a_swapped_key_is_refused():
     group, other = Group(identities=enrolled("abcd")), public_key(new_private_key())
     greetings = group.greet()
     for site, change, reason in [
-        ("a", {"b": m.Greeting(other, greetings["b"].fresh)}, "for b is not the one pinned"),
-        ("b", {"z": m.Greeting(other, other)}, "for z is not the one pinned"),
-        ("c", {"b": m.Greeting(greetings["b"].key, bytes(32))}, "for b is not a valid one"),
+        ("a", {"b": Greeting(other, greetings["b"].fresh)}, "for b is not the one pinned"),
+        ("b", {"z": Greeting(other, other)}, "for z is not the one pinned"),
+        ("c", {"b": Greeting(greetings["b"].key, bytes(32))}, "for b is not a valid one"),
     ]:
         with pytest.raises(Refusal, match=reason):
             group.handshake(site, m.Join(greetings | change, True, True))
@@ -283,12 +311,12 @@ def test_mail_needs_both_the_lasting_key_and_the_fresh_one():
     for site in "ab":
         group.handshake(site, m.Join(greetings, True, False))
     assert fresh not in pack(group.gates["a"].memory)
-    letter, place = group.post()["b"].to["a"], ["mail", group.trip]
-    opened = Session.agree("a", lasting, fresh, greetings).open("b", place, letter)
-    assert unpack(unpadded(opened)) == "b to a"
+    sealed, place = group.post()["b"].to["a"], ["mail", group.trip]
+    opened = Session.agree("a", lasting, fresh, greetings).open("b", place, sealed)
+    assert unpack(unpadded(opened)) == letter("b to a")
     for keys in ((lasting, other), (other, fresh)):
         with pytest.raises(Refusal):
-            Session.agree("a", *keys, greetings).open("b", place, letter)
+            Session.agree("a", *keys, greetings).open("b", place, sealed)
 
 
 @pytest.mark.parametrize(
@@ -338,5 +366,5 @@ def test_only_numbers_and_the_protocols_types_cross_the_wire():
         with pytest.raises(TypeError):
             pack(value)
     for record in ({TAG: "Policy"}, {TAG: "array", "dtype": "S1", "shape": [1], "data": b"x"}):
-        with pytest.raises(KeyError):
+        with pytest.raises(ValueError):
             unpack(pack(record))

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import xgboost
 from books import SMALL, write_site
 from scipy.special import expit
 
@@ -88,7 +87,7 @@ def test_a_network_that_only_memorised_the_training_rows_gets_no_share():
         network, trees = rng.normal(-4, 1, (2, count))
         return Judged(network + network_skill * labels, trees + 3 * labels, labels, np.ones(count))
 
-    head = Head(trees=xgboost.Booster())
+    head = Head()
     for cases in (0, 2, 4):
         head.blend(rows(600, cases, 0), rows(1800, 40, 8))
         assert head.network_weight == 0 < head.tree_weight

@@ -23,17 +23,18 @@ from fedgat_app.features.encoding import fit_numbers
 from fedgat_app.federation.strategy import FedGAT
 from fedgat_app.protocol import masking, sums
 from fedgat_app.protocol import requests as m
+from fedgat_app.protocol.clear import ColumnNames, Description, Greeting, ScoringFacts, Topology
+from fedgat_app.protocol.envelope import Reply
 from fedgat_app.protocol.sealing import Session
 from fedgat_app.protocol.wire import pack, unpack
 from fedgat_app.site import egress
-from fedgat_app.site.topology import Topology
 
 BANKS = ["bank-01", "bank-02", "bank-03"]
 ID, CATEGORY, AMOUNT = "marker-account-", "marker-category", 27182.81
 TEXTS = [ID.encode(), CATEGORY.encode(), str(AMOUNT).encode()]
 LONG = [
     number.astype(order + number.dtype.char).tobytes()
-    for number in (np.array([AMOUNT]), sums.encode({"x": np.array([AMOUNT])})["x"])
+    for number in (np.array([AMOUNT]), sums.encode({sums.UPDATE: np.array([AMOUNT])})["update"])
     for order in "<>"
 ]
 SHORT = [np.array([AMOUNT], order + "f4").tobytes() for order in "<>"]
@@ -100,7 +101,7 @@ def markers_seen(tap):
     """Four bytes would turn up in ciphertext by chance, so those are sought in all else."""
     readable = [pack([t.request.job, t.reply.clear, t.reply.error]) for t in tap.trips]
     for total in map(sums.add, uploads(tap)):
-        readable += [pack(total), pack(sums.decode(total))]
+        readable += [pack(total), pack({name: part / sums.ONE for name, part in total.items()})]
     readable += [path.read_bytes() for path in tap.folder.iterdir() if path.is_file()]
     readable = b"".join(readable) + str(tap.said).encode()
     everything = b"".join(trip.data for trip in tap.trips) + readable
@@ -134,7 +135,7 @@ def test_the_search_finds_markers_where_nothing_is_sealed(sites, tmp_path, monke
         monkeypatch.setattr(Session, method, lambda self, peer, place, data: data)
     tap = Tap(sites, tmp_path).train({"exchange": "stale", "rounds": 0})
     assert markers_seen(tap) == {ID.encode()}
-    tap.trips[0].data = pack(m.Reply(clear=[AMOUNT, np.array([AMOUNT], np.float32)]))
+    tap.trips[0].data = pack(Reply(clear=[AMOUNT, np.array([AMOUNT], np.float32)]))
     assert len(markers_seen(tap)) == 3
 
 
@@ -250,8 +251,8 @@ def test_a_coordinator_cannot_widen_a_sites_partners(sites, tmp_path, policy):
     def widen(site, request):
         if not isinstance(request.job, m.Agree):
             return request
-        frame = replace(request.job.frame, partners=sorted(set(BANKS) - {site}))
-        return replace(request, job=m.Agree(frame))
+        plan = replace(request.job.plan, partners=sorted(set(BANKS) - {site}))
+        return replace(request, job=m.Agree(plan))
 
     tap = Tap(changed(sites, tmp_path, policy), tmp_path / "run", down=widen)
     with pytest.raises(FedGATError, match=r"bank-01 refused: .* no exchange with .*bank-03"):
@@ -265,12 +266,12 @@ def test_a_deployed_site_keeps_the_metrics_that_it_does_not_share(sites, tmp_pat
     assert [trip.reply.clear is None for trip in tap.asked(m.Finish)] == [True, False, False]
 
 
-def test_a_deployed_site_does_not_keep_a_frame_that_it_refused(sites, tmp_path):
+def test_a_deployed_site_does_not_keep_a_plan_that_it_refused(sites, tmp_path):
     tap = deploy(Tap(sites, tmp_path))
     with pytest.raises(FedGATError, match="not inside the approved app"):
         tap.train({"model": "elsewhere:Model"})
     with pytest.raises(KeyError):
-        _ = tap.host.sites[BANKS[0]].work.config
+        _ = tap.host.sites[BANKS[0]].context.config
 
 
 class Median(FedGAT):
@@ -340,7 +341,7 @@ def test_a_reply_that_cannot_be_recorded_is_not_sent(sites, tmp_path):
 
 
 def test_a_line_cut_short_costs_no_other(tmp_path):
-    log, reply = tmp_path / egress.EGRESS_FILE, m.Reply(to={"coordinator": b"12345"}, waiting=True)
+    log, reply = tmp_path / egress.EGRESS_FILE, Reply(to={"coordinator": b"12345"}, waiting=True)
     log.write_text('{"format": 1, "ti')
     egress.record(tmp_path, "Agree", reply, pack(reply))
     rows, remarks = egress.summarise(log)
@@ -375,7 +376,7 @@ def test_the_threat_model_names_every_value_in_the_clear(sites, trained, tmp_pat
         items = value.items() if isinstance(value, dict) else ()
         return {name for key, inner in items for name in (key, *keys(inner))}
 
-    kinds = (m.Reply, m.Greeting, m.Description, Topology, m.ColumnNames, m.Standing)
+    kinds = (Reply, Greeting, Description, Topology, ColumnNames, ScoringFacts)
     names = {field.name for kind in kinds for field in fields(kind)}
     tap = trained("full")
     for trip in tap.trips + score(sites, tap.folder, tmp_path).trips:

@@ -15,6 +15,8 @@ from fedgat_app.data.generate import generate_sites
 from fedgat_app.errors import FedGATError, SiteFailed
 from fedgat_app.federation.strategy import FedGAT
 from fedgat_app.protocol import requests as m
+from fedgat_app.protocol.clear import Greeting
+from fedgat_app.protocol.envelope import SITE_ERROR, Reply
 from fedgat_app.protocol.sealing import new_private_key, public_key
 from fedgat_app.protocol.wire import pack
 from fedgat_app.storage.checkpoints import Checkpoints
@@ -182,7 +184,7 @@ def test_a_failure_during_a_reveal_stops_the_run_once_the_round_is_saved(sites, 
     fails = phases({A: (2, m.Reveal)})
 
     def up(trip):
-        failed = pack(m.Reply(trip=trip.request.trip, error=m.SITE_ERROR))
+        failed = pack(Reply(trip=trip.request.trip, error=SITE_ERROR))
         return [failed if fails(trip.site, trip.request) else trip.data]
 
     tap = Tap(sites, tmp_path, up=up)
@@ -219,7 +221,7 @@ def test_wrong_mail_or_a_swapped_key_stops_the_run(sites, tmp_path, wrong):
     def down(site, request):
         if site == A and wrong == "key" and isinstance(job := request.job, m.Join):
             key = public_key(new_private_key())
-            return replace(request, job=replace(job, group=job.group | {B: m.Greeting(key, key)}))
+            return replace(request, job=replace(job, group=job.group | {B: Greeting(key, key)}))
         sent = [trip.reply.to for trip in tap.trips if trip.site == B and trip.reply.waiting]
         if site != A or request.job or len(sent) < 2:
             return request

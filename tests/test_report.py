@@ -12,8 +12,8 @@ from scipy.special import expit
 
 from fedgat_app import api
 from fedgat_app.report.run_page import write_run_page
-from fedgat_app.site import curves
-from fedgat_app.site.notes import looks_like_noise, notes_on
+from fedgat_app.site.outputs import curves
+from fedgat_app.site.outputs.notes import looks_like_noise, notes_on
 
 
 @pytest.fixture(scope="module")

@@ -18,16 +18,18 @@ from fedgat_app.config import Config
 from fedgat_app.data.generate import generate_sites
 from fedgat_app.data.sampling import sample_of
 from fedgat_app.data.spec import find_sites
-from fedgat_app.detector import detector, network_scorer
+from fedgat_app.detector import network_scorer, own_trees
 from fedgat_app.engines import host
 from fedgat_app.engines.flower.simulation import simulate
-from fedgat_app.features import walks
+from fedgat_app.features import inputs, walks
+from fedgat_app.features.families.activity import Activity
+from fedgat_app.features.families.earlier_rows import EarlierRows
 from fedgat_app.metrics import areas
 from fedgat_app.models.network import Network
 from fedgat_app.progress import Listener
 from fedgat_app.site import context
 from fedgat_app.site.jobs import score
-from fedgat_app.storage.store import Store
+from fedgat_app.storage.store import Key, Lifetime, Store
 
 QUICK = {"rounds": 2, "sketch-size": 64, "threads": 1}
 
@@ -121,17 +123,32 @@ def test_sampled_rounds_estimate_the_whole_and_final_figures_use_every_row(sites
 @pytest.mark.parametrize("shared", [False, True])
 def test_a_store_writes_when_it_is_shared_or_outgrows_its_room(tmp_path, shared):
     value = {"numbers": np.arange(500.0)[::2], "ids": pa.array(["007", None]), "none": np.empty(0)}
-    kept = Store(tmp_path, room=10_000, shared=shared)
-    kept.put("small", value)
+    small, large = Key("small"), Key("large", Lifetime.FITTING)
+    store = Store(tmp_path, room=10_000, shared=shared)
+    store.put(small, value)
     assert (tmp_path / "small").exists() == shared
-    kept.put("large", np.ones((100, 100)))
-    for reader in (kept, Store(tmp_path)):
-        again = reader.get("small")
+    store.put(large, np.ones((100, 100)))
+    for reader in (store, Store(tmp_path)):
+        again = reader.get(small)
         assert np.array_equal(again["numbers"], value["numbers"]) and again["ids"] == value["ids"]
-        assert reader.get("large").sum() == 10_000 and not reader.get("large").flags.writeable
-    kept.cached("large " + "a column's long name" * 20, list)  # no file can have such a name
-    kept.forget("large")
+        assert reader.get(large).sum() == 10_000 and not reader.get(large).flags.writeable
+    store.cached(large.of("a column's long name" * 20), list)  # no file can have such a name
+    store.forget(Lifetime.FITTING)
     assert [path.name for path in tmp_path.iterdir()] == ["small"]
+
+
+@pytest.mark.parametrize("room", [0, 10_000])
+def test_what_one_process_replaces_or_forgets_is_so_for_the_others(tmp_path, room):
+    key = Key("totals", Lifetime.SKETCHING)
+    one, other = (Store(tmp_path, room, shared=True) for _ in range(2))
+    for value in range(3):
+        one.put(key, np.full(9, value))
+        other.catch_up()
+        assert one.get(key)[0] == other.get(key)[0] == value
+    Store(tmp_path, room, shared=True).forget(Lifetime.SKETCHING)
+    other.catch_up()
+    with pytest.raises(KeyError):
+        other.get(key)
 
 
 def test_sites_kept_on_disk_give_the_same_alerts_and_leave_nothing(sites, tmp_path, monkeypatch):
@@ -167,21 +184,26 @@ def test_activations_are_bounded_by_the_batch_even_beside_hubs(tmp_path, monkeyp
 def test_no_site_is_read_or_prepared_twice_whichever_process_is_asked(sites, tmp_path, monkeypatch):
     calls = Counter()
 
-    def count(module, name):
-        original = getattr(module, name)
-        monkeypatch.setattr(module, name, lambda *a, **k: calls.update([name]) or original(*a, **k))
+    def count(owner, name, as_name=None):
+        def counted(*arguments, **options):
+            calls[as_name or name] += 1
+            return original(*arguments, **options)
 
-    for name in ("read_ledger", "context_features", "activity"):
-        count(context, name)
-    count(context.ev, "graph_of")
-    count(detector, "search_trees")
+        original = getattr(owner, name)
+        monkeypatch.setattr(owner, name, counted)
+
+    count(context, "read_ledger")
+    count(EarlierRows, "compute", "earlier rows")
+    count(Activity, "compute", "activity")
+    count(inputs, "graph_of")
+    count(own_trees, "search_trees")
 
     def in_turn(roster, first):
         hosts = cycle([host.Host(find_sites(sites), tmp_path, shared=True) for _ in range(3)])
         first.handle = lambda *request: next(hosts).handle(*request)
 
     run_inline(sites, tmp_path, {"rounds": 3, "trees": True, "exchange": "stale"}, in_turn)
-    assert calls == dict.fromkeys(("read_ledger", "context_features", "search_trees"), 3) | {
+    assert calls == dict.fromkeys(("read_ledger", "earlier rows", "search_trees"), 3) | {
         "activity": 9,
         "graph_of": 9,
     }

@@ -21,7 +21,7 @@ from small_sites import (
 
 from fedgat_app import api
 from fedgat_app.errors import FedGATError
-from fedgat_app.explain.reasons import NO_REASON
+from fedgat_app.site.outputs.alerts import NO_REASON
 
 QUICK = {"rounds": 2, "threads": 1}
 REASONS = ["reason.1", "reason.2", "reason.3"]

@@ -22,10 +22,10 @@ def days(first, last, rows=1000):
     return pd.DataFrame(table | {"fraud": rng.integers(2, size=rows)})
 
 
-def ids_by_period(works):
+def ids_by_period(contexts):
     """Over all the sites."""
     return [
-        {i for w in works.values() for i in w.ledger.rows.ids.take(w.labelled(p)).to_pylist()}
+        {i for w in contexts.values() for i in w.ledger.rows.ids.take(w.labelled(p)).to_pylist()}
         for p in PERIODS
     ]
 
@@ -38,9 +38,11 @@ def ids_by_period(works):
 def test_a_member_with_another_period_starves_no_one(tmp_path, other):
     for name, rows in {"a": days(0, 100), "b": days(0, 100, 900), "c": days(*other)}.items():
         write_site(tmp_path / "sites" / name, (rows, KEYS))
-    metrics, works, said = run_inline(tmp_path / "sites", tmp_path / "run", {"rounds": 0})
-    for work in works.values():
-        shares = [len(work.labelled(period)) / len(work.ledger.rows) for period in PERIODS]
+    metrics, contexts, said = run_inline(tmp_path / "sites", tmp_path / "run", {"rounds": 0})
+    for context in contexts.values():
+        shares = [
+            len(context.data.labelled(period)) / len(context.ledger.rows) for period in PERIODS
+        ]
         assert shares == pytest.approx([0.6, 0.2, 0.2], abs=0.07)
     assert metrics["sites"]["a"]["split"] == metrics["sites"]["b"]["split"]
     assert any("different periods" in line for line in said)
@@ -82,10 +84,12 @@ def test_a_transfer_between_two_banks_is_in_one_period_at_both(banks, tmp_path, 
     sites = altered(banks, tmp_path / "sites", "bank-0/edges.csv", lambda cells, _: change(cells))
     if case == "a split column":
         with_split_column(sites, "bank-0")
-    works = run_inline(sites, tmp_path / "run", {"rounds": 0} | settings)[1]
-    train, validation, test = ids_by_period(works)
+    contexts = run_inline(sites, tmp_path / "run", {"rounds": 0} | settings)[1]
+    train, validation, test = ids_by_period(contexts)
     assert not (train & test or train & validation or validation & test)
-    assert all(len(work.labelled(period)) for work in works.values() for period in PERIODS)
+    assert all(
+        len(context.data.labelled(period)) for context in contexts.values() for period in PERIODS
+    )
 
 
 @pytest.mark.parametrize("books_differ", [False, True])
@@ -116,8 +120,8 @@ def test_a_run_is_not_judged_on_what_its_earlier_runs_used(banks, tmp_path, firs
     trained, validated, _ = ids_by_period(run_inline(banks, tmp_path / "first", first)[1])
     for run, earlier in (("second", "first"), ("third", "second")):
         settings = then | {"from": str(tmp_path / earlier), "rounds": 1}
-        metrics, works, _ = run_inline(banks, tmp_path / run, settings)
-        _, validation, test = ids_by_period(works)
+        metrics, contexts, _ = run_inline(banks, tmp_path / run, settings)
+        _, validation, test = ids_by_period(contexts)
         assert test and not test & (trained | validated) and not validation & trained
     site = metrics["sites"]["bank-0"]
     assert "left out, because the earlier run" in site["notes"][-1]
@@ -156,8 +160,10 @@ def test_a_later_member_with_too_few_dates_to_cut_still_trains(tmp_path):
     later = days(101, 103, 400).assign(time=lambda rows: rows["time"].dt.floor("D"))
     for name, rows in {"a": days(0, 100), "b": days(0, 100, 900), "c": later}.items():
         write_site(tmp_path / "sites" / name, (rows, KEYS))
-    for work in run_inline(tmp_path / "sites", tmp_path / "run", {"rounds": 0})[1].values():
-        shares = [len(work.labelled(period)) / len(work.ledger.rows) for period in PERIODS]
+    for context in run_inline(tmp_path / "sites", tmp_path / "run", {"rounds": 0})[1].values():
+        shares = [
+            len(context.data.labelled(period)) / len(context.ledger.rows) for period in PERIODS
+        ]
         assert shares == pytest.approx([0.6, 0.2, 0.2], abs=0.07)
 
 

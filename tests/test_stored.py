@@ -18,7 +18,7 @@ from fedgat_app.cli import main
 from fedgat_app.comparison.run import compare
 from fedgat_app.engines.flower.environment import free_port
 from fedgat_app.errors import FedGATError
-from fedgat_app.site.alerts import read_alerts
+from fedgat_app.site.outputs.alerts import read_alerts
 from fedgat_app.storage.janitor import Janitor
 
 ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.tar.xz"))

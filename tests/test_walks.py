@@ -11,7 +11,7 @@ def estimates(source, target, r):
     hops = walks.sketch(steps, r, len(r), swap=lambda *vectors: ())
     with pytest.raises(StopIteration) as finished:
         next(hops)
-    return finished.value.value
+    return {column.name: values for column, values in finished.value.value.items()}
 
 
 def walks_from(node, steps, following):

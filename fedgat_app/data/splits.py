@@ -17,6 +17,7 @@ from fedgat_app.data.round_times import round_down, round_up
 from fedgat_app.data.times import format_time
 from fedgat_app.hashing import scramble, seed_of, uniform
 
+PeriodOf = NDArray[np.int8]  # the first period in which each of some things exists
 TEST_SHARE = 0.2
 LEAST_SHARE = 0.02  # of rows in each period, and of transfers in the first, for times to be of use
 FAIR_PART = 0.25  # of the rows that a period should get: with less, a site is starved by the cuts
@@ -59,6 +60,15 @@ class Periods:
             for name, end in zip(names, self.ends, strict=True):
                 description[name] = format_time(end, clock, time_unit)
         return description
+
+
+def transfer_periods(ledger: Ledger, periods: Periods, born: PeriodOf) -> PeriodOf:
+    """Each transfer's first period. One without a time exists once both of its ends do."""
+    born = np.append(born, np.int8(0))  # for an empty end
+    by_ends = np.maximum(born[ledger.source], born[ledger.target])
+    if ledger.edges.time is None:
+        return by_ends
+    return np.where(np.isnan(ledger.edges.time), by_ends, periods.of(ledger.edges.time))
 
 
 def period_of(*times: Floats | None) -> list[float] | None:

@@ -6,6 +6,7 @@ from fedgat_app.arrays import NO_ONE, Flags, Floats
 from fedgat_app.config import Config
 from fedgat_app.data.ledger import TEST, TRAIN, VALIDATION, Ledger
 from fedgat_app.data.site_data import SiteData
+from fedgat_app.data.splits import PeriodOf, transfer_periods
 from fedgat_app.features import events as ev
 from fedgat_app.features.catalogue import ACCOUNT_FAMILIES, ROW_FAMILIES
 from fedgat_app.features.column import Column, Derived, Features
@@ -22,7 +23,22 @@ _CONTEXT = Key[Features]("context", Lifetime.UNENCODED)
 
 def all_events(store: Store, ledger: Ledger, config: Config) -> ev.EventLog:
     """The events of the whole books. They need no plan, so a site can describe its graph."""
-    return store.get(_EVENTS, lambda: ev.events_of(ledger, by_depth=not config.shares_embeddings))
+    return store.get(_EVENTS, lambda: _events_of(ledger, by_depth=not config.shares_embeddings))
+
+
+def _events_of(ledger: Ledger, *, by_depth: bool) -> ev.EventLog:
+    """All of a ledger's transfers and links. `by_depth` is as in `transfer_events`."""
+    nodes, node_time = ledger.nodes, ledger.nodes.time_or_blank()
+    transfers = ev.transfer_events(
+        ledger.source,
+        ledger.target,
+        time=ledger.edges.time,
+        amount=ledger.amount,
+        node_time=node_time,
+        by_depth=by_depth,
+    )
+    links = ev.link_events(ledger.links.values(), node_time, nodes.keys)
+    return ev.merged(transfers, links, nodes.keys)
 
 
 class FeatureBuilder:
@@ -35,9 +51,7 @@ class FeatureBuilder:
         since: In scoring, the time before which every label may be read.
     """
 
-    def __init__(
-        self, data: SiteData, store: Store, born: ev.PeriodOf, since: float | None
-    ) -> None:
+    def __init__(self, data: SiteData, store: Store, born: PeriodOf, since: float | None) -> None:
         self.data, self.born = data, born
         self._store, self._since = store, since
 
@@ -49,7 +63,7 @@ class FeatureBuilder:
 
     def transfers(self, period: int) -> Flags:
         """The transfers that exist at the end of a period."""
-        return ev.transfer_periods(self.data.ledger, self.data.plan.periods, self.born) <= period
+        return transfer_periods(self.data.ledger, self.data.plan.periods, self.born) <= period
 
     def events(self, period: int) -> ev.EventLog:
         """The events that exist at the end of a period."""

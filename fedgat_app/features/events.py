@@ -17,12 +17,9 @@ from fedgat_app.arrays import (
     runs,
     stable_order,
 )
-from fedgat_app.data.ledger import Ledger
-from fedgat_app.data.splits import Periods
 from fedgat_app.models.graph import Graph, Lists
 
 INCOMING, LINK, OUTGOING = -1, 0, 1
-PeriodOf = NDArray[np.int8]  # the first period in which each of some things exists
 LINKS_PER_ROW = 5  # for each link, so that a popular value cannot make a quadratic graph
 
 
@@ -42,31 +39,6 @@ class EventLog:
 
     def __len__(self) -> int:
         return len(self.node)
-
-
-def events_of(ledger: Ledger, *, by_depth: bool) -> EventLog:
-    """All of a ledger's transfers and links. `by_depth` is as in `transfer_events`."""
-    nodes = ledger.nodes
-    node_time = np.full(len(nodes), np.nan) if nodes.time is None else nodes.time
-    transfers = transfer_events(
-        ledger.source,
-        ledger.target,
-        time=ledger.edges.time,
-        amount=ledger.amount,
-        node_time=node_time,
-        by_depth=by_depth,
-    )
-    links = link_events(ledger.links.values(), node_time, nodes.keys)
-    return merged(transfers, links, nodes.keys)
-
-
-def transfer_periods(ledger: Ledger, periods: Periods, born: PeriodOf) -> PeriodOf:
-    """Each transfer's first period. One without a time exists once both of its ends do."""
-    born = np.append(born, np.int8(0))  # for an empty end
-    by_ends = np.maximum(born[ledger.source], born[ledger.target])
-    if ledger.edges.time is None:
-        return by_ends
-    return np.where(np.isnan(ledger.edges.time), by_ends, periods.of(ledger.edges.time))
 
 
 def transfer_events(

@@ -66,7 +66,7 @@ class ModelInputs:
     def _with_buckets(self, table: str, rows: Index, encoded: Matrix) -> Matrix:
         """Changes `encoded`, which begins with the columns of these rows of the table."""
         coding: Coding = getattr(self.encoding, table)
-        written = getattr(self.data.ledger, table).categories
+        written = self.data.ledger.table(table).categories
         categories = {name.casefold(): category for name, category in written.items()}
         for place, name in enumerate(coding.categories, len(coding.numbers)):
             filled = encoded[:, place] != BLANK_CODE  # never an empty end, or an unopened account

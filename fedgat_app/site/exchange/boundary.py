@@ -14,9 +14,8 @@ from numpy.typing import NDArray
 
 from fedgat_app.arrays import NO_ONE, Index
 from fedgat_app.data.ledger import SPLITS, Ledger
-from fedgat_app.data.splits import Periods
+from fedgat_app.data.splits import PeriodOf, Periods, transfer_periods
 from fedgat_app.errors import Refusal
-from fedgat_app.features.events import PeriodOf, transfer_periods
 from fedgat_app.protocol.clear import BoundaryCounts
 from fedgat_app.protocol.mail import BoundaryAnswer, BoundaryQuery, PartnerGroup
 from fedgat_app.site.job import Exchanging
