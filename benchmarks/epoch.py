@@ -6,6 +6,7 @@ Each contestant runs in its own process. It needs torch, PyG, pandas and pyarrow
 """
 
 import argparse
+import itertools
 import sys
 from pathlib import Path
 
@@ -16,7 +17,7 @@ sys.path.insert(0, str(HERE.parent))
 
 
 def our_epoch(data: Path, device: str, precision: str) -> float:
-    """The steps of site/training.py, on graphs made here rather than read from site folders."""
+    """Time a site's training steps, on graphs made here rather than read from site folders."""
     import numpy as np
     import torch
     from elliptic_graphs import FEATURES, institutions
@@ -60,13 +61,14 @@ def our_epoch(data: Path, device: str, precision: str) -> float:
         labels = torch.tensor(site.labels, device=placement.device)[:, None]
         sites.append(GradientStep(network, batch, labels, torch.full_like(labels, 1 / len(labels))))
 
+    seeds = itertools.count()
+
     def epoch() -> None:
         for add_gradient in sites:
             weights.grad.zero_()
             add_gradient(next(seeds))
             adam.step(weights, weights.grad, 1)
 
-    seeds = iter(range(10**6))
     return median_seconds(epoch, device)
 
 
@@ -93,7 +95,8 @@ def main() -> None:
     for name, command in contestants.items():
         run = measure(sys.executable, "-B", *command)
         seconds = float(run.output.split()[-1])
-        plain = plain or seconds
+        if plain is None:  # the first contestant
+            plain = seconds
         print(f"{name:14} {seconds:7.4f} {plain / seconds:8.1f}× {run.gibibytes:9.2f}", flush=True)
 
 

@@ -14,7 +14,9 @@ from torch_geometric.nn import GATConv
 from torch_geometric.utils import to_dense_batch, to_undirected
 
 
-class Plain(nn.Module):
+class PlainSTGAT(nn.Module):
+    """The paper's network, at the sizes of its Table 2."""
+
     def __init__(self) -> None:
         super().__init__()
         self.first, self.second = GATConv(FEATURES, 32, 8), GATConv(64, 32, 8)
@@ -27,6 +29,10 @@ class Plain(nn.Module):
         self.output = nn.Linear(128, 1)
 
     def forward(self, x, edges, rows, others, lengths):
+        """x [nodes, FEATURES] and edges [2, edges] → a logit for each of `rows`, [rows, 1].
+
+        `others` [rows, 20] holds each row's counterparties, of which `lengths` [rows] are real.
+        """
         spatial = self.after_second(self.second(self.after_first(self.first(x, edges)), edges))
         theirs = x[others]
         events = [theirs.new_ones(*others.shape, 1), theirs, x[rows, None].expand_as(theirs)]
@@ -37,6 +43,7 @@ class Plain(nn.Module):
 
 
 def tensors(site: Institution, device: str):
+    """The arguments of `forward` for one site, and its labels."""
     edges = to_undirected(torch.stack([torch.tensor(site.source), torch.tensor(site.target)]))
     others, real = to_dense_batch(edges[1], edges[0], max_num_nodes=20)
     rows = torch.tensor(site.rows)
@@ -45,7 +52,8 @@ def tensors(site: Institution, device: str):
 
 
 def main(data: str, device: str = "cpu") -> None:
-    sites, model = [tensors(site, device) for site in institutions(Path(data))], Plain().to(device)
+    sites = [tensors(site, device) for site in institutions(Path(data))]
+    model = PlainSTGAT().to(device)
     adam = torch.optim.Adam(model.parameters(), 0.005)
     loss = nn.BCEWithLogitsLoss(pos_weight=torch.tensor(10.0, device=device))
 

@@ -22,6 +22,8 @@ class SAGE(Network):
         self.add_read_out(config.hidden_size)
 
     def layer(self, stage: int, earlier: list[Tensor], batch: Batch, drop: Dropout) -> Tensor:
-        x, hop, index = earlier[-1], batch.hops[stage - 1], batch.placement.index
-        mean = scatter(x[index(hop.other)], index(hop.node), dim_size=hop.size, reduce="mean")
+        """[rows of the stage before, width] → [hop.size, hidden-size]."""
+        x, hop = earlier[-1], batch.hops[stage - 1]
+        src, dst = batch.placement.index(hop.other), batch.placement.index(hop.node)
+        mean = scatter(x[src], dst, dim_size=hop.size, reduce="mean")
         return drop(self.layers[stage - 1](torch.cat([x[: hop.size], mean], dim=1)).relu())

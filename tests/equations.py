@@ -12,17 +12,17 @@ def stgat_logits(network, x, transfers, *, end, window):
     if config.attention:
         h = x
         for layer in network.attend:
-            h = torch.stack([attend(layer, h, j, transfers) for j in range(len(x))])
+            h = torch.stack([attention(layer, h, j, transfers) for j in range(len(x))])
         parts.append(h)
     if config.gru:
         parts.append(
-            torch.stack([recur(network, x, j, transfers, end, window) for j in range(len(x))])
+            torch.stack([gru_state(network, x, j, transfers, end, window) for j in range(len(x))])
         )
     hidden = torch.relu(torch.cat(parts, 1) @ network.fusion.weight.T + network.fusion.bias)
     return hidden @ network.output.weight.T + network.output.bias  # Eq. 14, before the sigmoid
 
 
-def attend(layer, x, j, transfers):
+def attention(layer, x, j, transfers):
     around = {j} | {t for s, t, *_ in transfers if s == j} | {s for s, t, *_ in transfers if t == j}
     heads = []
     for head, w in enumerate(layer.project.weight.chunk(layer.a.shape[1])):
@@ -32,7 +32,7 @@ def attend(layer, x, j, transfers):
     return torch.relu(torch.cat(heads) @ layer.out.weight.T)  # Eq. 9
 
 
-def recur(network, x, j, transfers, end, window):
+def gru_state(network, x, j, transfers, end, window):
     history = [
         (other, amount, time)
         for source, target, amount, time in transfers

@@ -11,7 +11,7 @@ from fedgat_app.features.events import graph_of, transfer_events
 from fedgat_app.models import linear as linear_module
 from fedgat_app.models.batch import Placement, receptive_field
 from fedgat_app.models.build import build_network, flatten
-from fedgat_app.models.columns import Columns, PiecewiseColumns
+from fedgat_app.models.column_vectors import ColumnVectors, PiecewiseVectors
 from fedgat_app.models.dropout import Dropout
 from fedgat_app.models.machine import pick_device
 from fedgat_app.models.optimiser import Adam
@@ -19,7 +19,7 @@ from fedgat_app.models.shape import Layout, Shape
 from fedgat_app.models.step import GradientStep
 
 NODES, WIDTH, END = 14, 5, 100.0
-DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
+DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 
 
 def awkward_graph(seed):
@@ -185,13 +185,13 @@ def test_a_repeated_batch_gives_each_seeds_gradient_at_the_current_weights(devic
 
 def test_binned_numbers_are_piecewise_linear_and_a_blank_is_not_the_lowest_value():
     layout, positions = Layout(1, bins=[2]), torch.tensor([[-1.0], [0.0], [1.25], [2.0]])
-    assert Columns(layout)(positions, torch.float32).tolist() == [
+    assert ColumnVectors(layout)(positions, torch.float32).tolist() == [
         [-1, -1],
         [-1, 0],
         [0.25, 0],
         [1, 0],
     ]
-    piecewise = PiecewiseColumns(layout)
+    piecewise = PiecewiseVectors(layout)
     with torch.no_grad():
         piecewise.ramps.copy_(torch.eye(3, 8))
         piecewise.bias.fill_(0.5)

@@ -20,6 +20,7 @@ _GLOBAL_GENERATOR = threading.Lock()  # initialisation draws from it, and sites 
 
 
 def build_network(config: Config, shape: Shape) -> Network:
+    """Build the network that the setting `model` names, with the seed's first weights."""
     with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
         kind = load_class(MODELS.get(config.model, config.model), Network)
         torch.default_generator.manual_seed(seed_of(config.seed, "weights"))
@@ -30,6 +31,7 @@ def build_network(config: Config, shape: Shape) -> Network:
 
 
 def weights_of(network: Network) -> NDArray[np.floating]:
+    """A copy of the parameters, as one vector."""
     return torch.cat([p.detach().flatten() for p in network.parameters()]).cpu().numpy()
 
 

@@ -24,6 +24,7 @@ class Lists:
         return cls(starts_of(np.bincount(node, minlength=count)), other)
 
     def lengths(self, nodes: Index) -> Index:
+        """The length of each of these nodes' lists."""
         return self.start[nodes + 1] - self.start[nodes]
 
     def entries(self, nodes: Index) -> tuple[Index, Index]:

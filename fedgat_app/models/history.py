@@ -12,12 +12,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fedgat_app.models import kernels
 from fedgat_app.models.batch import History
 from fedgat_app.models.linear import Linear, linear, product, weight_gradient
 
 
 class HistoryEncoder(nn.Module):
-    """[rows, width] → [targets, out]. A node with no events gets zeros."""
+    """Sums up each target's latest events in `out` columns. A node with none gets zeros."""
 
     def __init__(self, width: int, event_width: int, out: int) -> None:
         super().__init__()
@@ -28,6 +29,7 @@ class HistoryEncoder(nn.Module):
             nn.init.xavier_uniform_(weight)
 
     def forward(self, x: Tensor, events: Tensor, history: History, targets: int) -> Tensor:
+        """x [rows of stage 0, width] and events [events, event_width] → [targets, out]."""
         states = x.new_zeros(targets, self.gru.hidden_size)
         if not history.sizes:
             return states
@@ -44,7 +46,12 @@ class HistoryEncoder(nn.Module):
 
 
 class _Recurrence(torch.autograd.Function):
-    """nn.GRU's recurrence over packed input gates [events, 3 * size] → each last state.
+    """nn.GRU's recurrence, given the input's part (i_r, i_z, i_n) of each gate.
+
+        r = σ(i_r + U_r h + b_r)
+        z = σ(i_z + U_z h + b_z)
+        n = tanh(i_n + r (U_n h + b_n))
+        h ← (1 - z) n + z h
 
     Autograd would keep a dozen tensors a step and zero-fill a gradient for every slice. In a small
     batch each call costs more than its arithmetic, so the loops get their views ready-made.
@@ -52,6 +59,10 @@ class _Recurrence(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, gates: Tensor, weight: Tensor, bias: Tensor, sizes: list[int]) -> Tensor:
+        """Packed gates [events, 3 * size] → each history's last state, [sizes[0], size].
+
+        `weight` is U, [3 * size, size], and `bias` is b. `sizes` is as in `History`.
+        """
         size = weight.shape[1]
         state = gates.new_zeros(sizes[0], size)
         before, candidate = gates.new_empty(2, len(gates), size)
@@ -59,16 +70,17 @@ class _Recurrence(torch.autograd.Function):
         sums = gates + bias
         r_and_z, recalled = sums.split_with_sizes([2 * size, size], 1)
         recalled.copy_(bias[2 * size :])
-        buffers = (sums, r_and_z, *r_and_z.chunk(2, 1), recalled, gates[:, 2 * size :])
-        for step, (all_three, rz, r, z, h_n, in_n, h, n) in enumerate(
-            _by_step(sizes, *buffers, before, candidate)
-        ):
+        input_n = gates[:, 2 * size :]
+        steps = _by_step(
+            sizes, sums, r_and_z, *r_and_z.chunk(2, 1), recalled, input_n, before, candidate
+        )
+        for step, (all_three, rz, r, z, h_n, i_n, h, n) in enumerate(steps):
             active = state.narrow(0, 0, sizes[step])
             h.copy_(active)
             if step:
                 all_three += product(h, weight)
             rz.sigmoid_()
-            torch.addcmul(in_n, r, h_n, out=n).tanh_()
+            torch.addcmul(i_n, r, h_n, out=n).tanh_()
             torch.lerp(n, h, z, out=active)
         ctx.sizes = sizes
         ctx.save_for_backward(weight, sums, before, candidate)
@@ -77,32 +89,36 @@ class _Recurrence(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         weight, sums, before, n = ctx.saved_tensors
-        sizes, (r, z, recalled) = ctx.sizes, sums.chunk(3, 1)
+        sizes = ctx.sizes
+        r, z, recalled = sums.chunk(3, 1)
 
         # Each gate's gradient is the state's times a factor that is known beforehand, for all
         # steps at once. That leaves the loop one product and three small operations.
         d_sums = torch.empty_like(sums)
         d_r, d_z, d_recalled = d_sums.chunk(3, 1)
-        left = 1 - z
-        d_n = torch.ops.aten.tanh_backward(left, n)
+        one_minus_z = 1 - z
+        d_n = kernels.tanh_backward(one_minus_z, n)
         torch.mul(d_n, r, out=d_recalled)
         torch.mul(d_recalled, torch.addcmul(recalled, recalled, r, value=-1), out=d_r)
-        torch.mul((before - n).mul_(z), left, out=d_z)
+        torch.mul((before - n).mul_(z), one_minus_z, out=d_z)
 
-        d_state, back = grad.clone(memory_format=torch.contiguous_format), weight.T
+        d_state = grad.clone(memory_format=torch.contiguous_format)
+        transposed = weight.T
         steps = _by_step(sizes, d_sums, d_sums.unflatten(1, (3, -1)), d_n, z)
         for step, (flat, by_gate, step_n, step_z) in reversed(list(enumerate(steps))):
             active = d_state.narrow(0, 0, sizes[step])
             by_gate *= active.unsqueeze(1)
             step_n *= active
             if step:
-                torch.addcmul(product(flat, back), active, step_z, out=active)
+                torch.addcmul(product(flat, transposed), active, step_z, out=active)
 
         later = slice(sizes[0], None)  # the state before a first event is zero
-        d_weight, d_bias = weight_gradient(d_sums[later], before[later]), d_sums.sum(0)
+        d_weight = weight_gradient(d_sums[later], before[later])
+        d_bias = d_sums.sum(0)
         d_recalled.copy_(d_n)  # the input's share of the candidate does not pass the reset gate
         return d_sums, d_weight, d_bias, None
 
 
 def _by_step(sizes: list[int], *packed: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """For each step, its rows of every packed tensor, as views."""
     return zip(*(tensor.split_with_sizes(sizes) for tensor in packed), strict=True)

@@ -6,25 +6,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fedgat_app.models import kernels
+
 # torch's float32 products go to MKL, which runs at half speed on AMD processors. oneDNN does
 # not, but it compiles a kernel for each new shape, which only a large or repeated product repays.
 ONEDNN_FROM = 2**23  # multiplications
-HAS_ONEDNN = (
-    torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
-)
 
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     large = x.shape[0] * weight.numel() >= ONEDNN_FROM
-    return large and HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32
+    return large and kernels.HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x Wᵀ + b, outside autograd."""
     if _suits_onednn(x, weight):
-        if not weight.T.is_contiguous():  # a slice of columns would take a kernel 500 times slower
-            weight = weight.contiguous()
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+        return kernels.onednn_linear(x, weight, bias)
     return F.linear(x, weight, bias)
 
 
@@ -34,8 +31,11 @@ def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
 
 
 class _LargeLinear(torch.autograd.Function):
+    """`product`, with a backward pass that also goes through it."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """x [rows, in], weight [out, in] and bias [out] → [rows, out]."""
         ctx.save_for_backward(x, weight)
         return product(x, weight, bias)
 
@@ -53,7 +53,9 @@ class _LargeLinear(torch.autograd.Function):
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x Wᵀ + b in the type of x, so that float32 parameters serve bfloat16 activations."""
     if weight.dtype != x.dtype:
-        weight, bias = weight.to(x.dtype), None if bias is None else bias.to(x.dtype)
+        weight = weight.to(x.dtype)
+        if bias is not None:
+            bias = bias.to(x.dtype)
     if _suits_onednn(x, weight):
         return _LargeLinear.apply(x, weight, bias)
     return F.linear(x, weight, bias)
@@ -68,4 +70,5 @@ class Linear(nn.Linear):
             nn.init.zeros_(self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
+        """[rows, in_features] → [rows, out_features]."""
         return linear(input, self.weight, self.bias)

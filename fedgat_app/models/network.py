@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from fedgat_app.config import Config, Scalar
 from fedgat_app.models.batch import Batch, Events, Reach
-from fedgat_app.models.columns import Columns, PiecewiseColumns, side_by_side
+from fedgat_app.models.column_vectors import ColumnVectors, PiecewiseVectors, side_by_side
 from fedgat_app.models.dropout import Dropout
 from fedgat_app.models.graph import EVENT_COLUMNS
 from fedgat_app.models.linear import Linear
@@ -52,8 +52,8 @@ class Network(nn.Module):
         self.config = config
         self.shape = shape
         self.settings = settings_of(type(self), config, "model")
-        self.node_columns = Columns(shape.nodes)
-        self.edge_columns = Columns(shape.edges)
+        self.node_columns = ColumnVectors(shape.nodes)
+        self.edge_columns = ColumnVectors(shape.edges)
         self.event_width = len(EVENT_COLUMNS) + self.edge_columns.width
         self.width = config.embedding_size or self.node_columns.width
         self.embed = Linear(self.node_columns.width, self.width) if config.embedding_size else None
@@ -64,8 +64,8 @@ class Network(nn.Module):
         Args:
             width: The width of the last stage.
         """
-        self.row_columns = nn.ModuleList(PiecewiseColumns(layout) for layout in self.shape.rows)
-        row_width = sum(cast(Columns, columns).width for columns in self.row_columns)
+        self.row_columns = nn.ModuleList(PiecewiseVectors(layout) for layout in self.shape.rows)
+        row_width = sum(cast(ColumnVectors, columns).width for columns in self.row_columns)
         skip_width = self.config.skip_size or self.config.hidden_size
         self.skip = Linear(row_width, skip_width) if row_width else None
         joined_width = width * self.shape.ends + (skip_width if row_width else 0)

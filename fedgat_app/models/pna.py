@@ -24,7 +24,7 @@ DIRECTION = EVENT_COLUMNS.index("direction")
 
 
 class PNALayer(nn.Module):
-    """[rows before, width] → [hop.size, size]."""
+    """One layer, from `width` columns to `size`."""
 
     def __init__(self, width: int, event_width: int, size: int, mean_log_degree: float) -> None:
         super().__init__()
@@ -40,20 +40,27 @@ class PNALayer(nn.Module):
         self.norm = nn.LayerNorm(size)
 
     def forward(self, x: Tensor, events: Tensor, hop: Hop, drop: Dropout) -> Tensor:
+        """x [rows before, width] and events [messages, event_width] → [hop.size, size]."""
         if "sides" not in hop.layouts:
             hop.layouts["sides"] = self._sides(hop, Placement(x.device, x.dtype))
         node, other, event, scalers = hop.layouts["sides"]
-        own, by_side = x[: hop.size], (-1, self.message_size)
+        own = x[: hop.size]
+        by_side = (-1, self.message_size)  # the shape that gives each side a row
         messages = self.of_node(own).view(by_side).index_select(0, node)
         messages += self.of_other(x).view(by_side).index_select(0, other)
         messages += self.of_event(events).view(by_side).index_select(0, event)
         pooled = self.aggregate(messages.relu_(), node, dim_size=2 * hop.size)
         scaled = (pooled.unsqueeze(1) * scalers).view(hop.size, self.update.in_features)
         change = drop((self.update(scaled) + self.root(own)).relu_())
-        return self.norm(own + change if own.shape == change.shape else change)
+        if own.shape != change.shape:  # a first layer that changes the width has no residual
+            return self.norm(change)
+        return self.norm(own + change)
 
     def _sides(self, hop: Hop, placement: Placement) -> tuple[Tensor, ...]:
-        """Row 2j is node j's incoming side and row 2j + 1 its outgoing side."""
+        """Each message's row by node, counterparty and event, and each side's degree scalers.
+
+        Row 2j is node j's incoming side and row 2j + 1 its outgoing side.
+        """
         assert hop.events is not None
         side = (hop.events.x[:, DIRECTION] > 0).cpu().numpy()
         node = 2 * hop.node + side
@@ -65,9 +72,11 @@ class PNALayer(nn.Module):
 
 
 class PNA(Network):
+    """`layers` PNA layers, with a message for every event."""
+
     def __init__(self, config: Config, shape: Shape) -> None:
         super().__init__(config, shape)
-        self.reach = Reach(config.layers, 0, True)
+        self.reach = Reach(hops=config.layers, history=0, by_event=True)
         size = config.hidden_size
         self.layers = nn.ModuleList(
             PNALayer(size if layer else self.width, self.event_width, size, shape.mean_log_degree)
@@ -76,6 +85,7 @@ class PNA(Network):
         self.add_read_out(size)
 
     def layer(self, stage: int, earlier: list[Tensor], batch: Batch, drop: Dropout) -> Tensor:
+        """[rows of the stage before, width] → [hop.size, hidden-size]."""
         hop = batch.hops[stage - 1]
         assert hop.events is not None
         return self.layers[stage - 1](earlier[-1], self.event_vectors(hop.events), hop, drop)

@@ -12,7 +12,8 @@ from fedgat_app.models.graph import EVENT_COLUMNS, Graph, Lists
 from fedgat_app.models.network import Network
 from fedgat_app.models.shape import Layout
 
-NODES, FEW = 96, 3
+NODES = 96  # in the made-up graph
+FEW = 3  # rows, scored once by themselves and once among all
 
 
 @torch.no_grad()
@@ -21,17 +22,21 @@ def check_scores_rows_alone(network: Network) -> None:
 
     It would score otherwise than training reported, and its sites would not add up to one graph.
     """
-    network, rng = copy.deepcopy(network), np.random.default_rng(0)
+    network = copy.deepcopy(network)
+    rng = np.random.default_rng(0)
     for weights in network.parameters():  # or a layer that starts at zero would hide the fault
         weights.add_(torch.tensor(rng.normal(0, 0.05, tuple(weights.shape))).to(weights))
     placement = Placement(torch.device("cpu"), next(network.parameters()).dtype)
     graph = _ring(network, rng)
     ends = np.stack([np.arange(NODES), np.roll(np.arange(NODES), 1)])[: network.shape.ends]
-    row_x = np.hstack([np.empty((NODES, 0)), *(_values(r, NODES, rng) for r in network.shape.rows)])
+    matrices = [_values(layout, NODES, rng) for layout in network.shape.rows]
+    row_x = np.hstack([np.empty((NODES, 0)), *matrices])
 
     def logits(rows: int) -> torch.Tensor:
-        scored = graph, ends[:, :rows], row_x[:rows]
-        return network(receptive_field(*scored, reach=network.reach, placement=placement))[:FEW]
+        batch = receptive_field(
+            graph, ends[:, :rows], row_x[:rows], reach=network.reach, placement=placement
+        )
+        return network(batch)[:FEW]
 
     buffers = [buffer.clone() for buffer in network.buffers()]
     among_many, among_few = logits(NODES), logits(FEW)
@@ -44,17 +49,25 @@ def check_scores_rows_alone(network: Network) -> None:
 
 
 def _ring(network: Network, rng: np.random.Generator) -> Graph:
-    """Each node deals with the one before it and the one after."""
+    """A graph in which each node deals with the one before it and the one after."""
     nodes, shape = np.arange(NODES), network.shape
     others = np.stack([np.roll(nodes, 1), np.roll(nodes, -1)], axis=1).ravel()
     lists = Lists.of(nodes.repeat(2), others, NODES + 1)
     event_x = rng.random((len(others), len(EVENT_COLUMNS)), np.float32)
     event_x[:, EVENT_COLUMNS.index("direction")] = np.tile([-1, 1], NODES)
-    x, edge_x = (_values(layout, NODES + 1, rng) for layout in (shape.nodes, shape.edges))
-    return Graph(x, np.arange(NODES + 1, dtype=np.uint64), lists, lists, event_x, others, edge_x)
+    return Graph(
+        x=_values(shape.nodes, NODES + 1, rng),
+        keys=np.arange(NODES + 1, dtype=np.uint64),
+        neighbours=lists,
+        events=lists,
+        event_x=event_x,
+        event_edge=others,
+        edge_x=_values(shape.edges, NODES + 1, rng),
+    )
 
 
 def _values(layout: Layout, rows: int, rng: np.random.Generator) -> Matrix:
+    """Random rows of an encoded matrix."""
     numbers = rng.random((rows, layout.numbers)) * (layout.bins or 1)
     codes = rng.random((rows, len(layout.categories))) * layout.categories
     return np.hstack([numbers, np.floor(codes)]).astype(np.float32)

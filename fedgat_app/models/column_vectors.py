@@ -13,7 +13,7 @@ def side_by_side(parts: list[Tensor]) -> Tensor:
     return torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
 
 
-class Columns(nn.Module):
+class ColumnVectors(nn.Module):
     """Turns encoded columns into a vector. A category becomes a learned vector.
 
     A standardised number stays as it is. A binned one becomes its rank and a mark if blank:
@@ -52,7 +52,7 @@ class Columns(nn.Module):
         return [rank, blank]
 
 
-class PiecewiseColumns(Columns):
+class PiecewiseVectors(ColumnVectors):
     """For the scored rows: each binned number becomes a learned piecewise-linear vector.
 
     It is a sum of ramps, one rising across each bin after a first that tells a value from a
