@@ -14,11 +14,13 @@ from scipy.stats import ttest_rel
 from sklearn.metrics import average_precision_score
 
 from fedgat_app import api, cli
-from fedgat_app.comparison import bootstrap, cell, summary
+from fedgat_app.comparison import bootstrap, cell
 from fedgat_app.comparison.comparison_folder import LOCK_FILE
 from fedgat_app.comparison.detectors import pooled_rows
 from fedgat_app.comparison.grid import NETWORK_KEYS, make_grid
+from fedgat_app.comparison.over_time import f1_over_time
 from fedgat_app.comparison.run import compare
+from fedgat_app.comparison.setting_runs import SettingRuns
 from fedgat_app.config import Config
 from fedgat_app.data.generate import generate_sites
 from fedgat_app.data.spec import find_sites
@@ -28,6 +30,7 @@ from fedgat_app.errors import FedGATError
 from fedgat_app.federation.training import run_federation
 from fedgat_app.metrics import FIGURES, figures
 from fedgat_app.progress import Listener
+from fedgat_app.storage.packing import to_bytes
 
 QUICK = SMALL | {"trees": True, "rounds": 1, "batch-size": 0}
 GRID = {key: [value] for key, value in QUICK.items()} | {"strategy": ["local", "fedgat"]}
@@ -129,7 +132,7 @@ def test_f1_through_time_pools_the_sites_in_each_slice():
     run = cell.Cell({"federated": tested}, {"sites": {"a": {"boundary": 0}}})
     baselines = cell.Cell({"own-trees": tested, "pooled": tested}, {})
     setting = make_grid({"trees": [False]}, 1).settings[0]
-    drawn = summary.f1_over_time([summary.SettingRuns(setting, [0], [run], [baselines])])
+    drawn = f1_over_time([SettingRuns(setting, [0], [run], [baselines])])
     expected = {
         end: figures(labels[time == end], logits[time == end], logits[time == end] > 0, [])["f1"]
         for end in (1, 2)
@@ -211,6 +214,16 @@ def test_loaded_cells_hold_the_test_rows_once(finished):
     tested = [sites["bank-01"] for cell in loaded for sites in cell.tested.values()]
     assert len({(id(each.keys), id(each.time), id(each.labels)) for each in tested}) == 1
     assert len({each.logits.tobytes() for each in tested}) > 4
+
+
+@pytest.mark.parametrize(
+    ("document", "message"),
+    [({"format": cell.FORMAT + 1}, "later release"), ({}, "damaged"), ([], "damaged")],
+)
+def test_a_cell_that_cannot_be_read_is_refused(tmp_path, document, message):
+    (tmp_path / "cell").write_bytes(to_bytes(document))
+    with pytest.raises(FedGATError, match=message):
+        cell.Cell.load(tmp_path / "cell", {})
 
 
 def test_the_detectors_are_those_that_train_gives(sites, finished, tmp_path):

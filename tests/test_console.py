@@ -1,14 +1,19 @@
-"""The progress bar, the closing table and the plots."""
+"""The progress bar, the closing table and the charts."""
 
+import base64
 import re
+from concurrent.futures import ThreadPoolExecutor
+from xml.etree import ElementTree
 
+import matplotlib
 import numpy as np
 import pytest
 from matplotlib.image import imread
 
 from fedgat_app.progress import RoundDone
 from fedgat_app.report.console import RoundBar, print_summary
-from fedgat_app.report.plots import write_plots
+from fedgat_app.report.drawing import svg_uri
+from fedgat_app.report.run_charts import site_weights, write_run_charts
 
 AWKWARD = "[/bold] :smile: $\\nope{$ \x1b[2J"
 SHOWN = "[/bold] :smile: $\\nope{$ \\x1b[2J"
@@ -88,10 +93,24 @@ def test_a_terminal_gets_a_bar_and_notes_as_they_are(screen):
 
 @pytest.mark.filterwarnings("error::UserWarning")  # matplotlib only warns when a layout collapses
 @pytest.mark.parametrize(("sites", "rounds"), [(1, 0), (5, 1), (50, 30)])
-def test_plots_are_drawn_for_any_size_and_any_name(tmp_path, sites, rounds):
-    write_plots(metrics([f"{AWKWARD}{'W' * 80}{n}" for n in range(sites)], rounds), tmp_path)
+def test_charts_are_drawn_for_any_size_and_any_name(tmp_path, sites, rounds):
+    write_run_charts(metrics([f"{AWKWARD}{'W' * 80}{n}" for n in range(sites)], rounds), tmp_path)
     pictures = {path.name: imread(path) for path in tmp_path.iterdir()}
     assert set(pictures) == {"loss.png", "similarity.png", "weights.png"}
     for name, picture in pictures.items():
         has_blue = (picture[..., 2] - picture[..., 0] > 0.3).any()
         assert has_blue == (name != "loss.png" or rounds > 0)
+
+
+def test_names_in_a_pages_chart_stay_text():
+    names = ["$1 or $2", "<b>A & B</b>", "東京銀行"]
+    svg = base64.b64decode(svg_uri(site_weights, metrics(names)).partition(",")[2])
+    assert set(names) <= set(ElementTree.fromstring(svg).itertext())
+
+
+def test_threads_draw_the_same_chart_and_leave_the_callers_style():
+    font_size = matplotlib.rcParams["font.size"]
+    with ThreadPoolExecutor(4) as pool:
+        drawn = pool.map(lambda _: svg_uri(site_weights, metrics(["a", "b"])), range(8))
+    assert len(set(drawn)) == 1
+    assert matplotlib.rcParams["font.size"] == font_size

@@ -3,6 +3,8 @@
 import copy
 import json
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -116,6 +118,11 @@ def test_a_site_keeps_what_the_coordinator_has_of_it(run):
     own = json.loads((folder / "sites/A & B/metrics.json").read_bytes())["sites"]["A & B"]
     assert {"split", "fingerprint", "test", "curves"} <= set(own)
     assert own == {key: metrics["sites"]["A & B"][key] for key in own}
+
+
+def test_a_site_does_not_wait_for_matplotlib():
+    code = "import sys, fedgat_app.report.run_page; sys.exit('matplotlib' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_text_from_sites_is_escaped(run, tmp_path):

@@ -1,4 +1,4 @@
-"""One finished piece of a comparison, and its file."""
+"""A cell of a comparison's grid: the test scores from one finished training, and their file."""
 
 import hashlib
 from collections.abc import Hashable
@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 
 from fedgat_app.arrays import Floats
 from fedgat_app.errors import FedGATError
+from fedgat_app.storage.documents import check_format
 from fedgat_app.storage.packing import from_bytes, to_bytes
 
 FORMAT = 1
 OWN, FEDERATED, NETWORK, POOLED = DETECTORS = ("own-trees", "federated", "network", "pooled")
+ArrayPool = dict[Hashable, NDArray[Any]]  # one copy of each distinct array, by its contents
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,28 +39,33 @@ class Cell:
     facts: dict[str, Any]  # the run's metrics, or the baselines' chosen parameters
 
     def save(self, path: Path) -> None:
-        tested = {d: {s: vars(t) for s, t in sites.items()} for d, sites in self.tested.items()}
+        """Write the file that `load` reads."""
+        tested = {
+            detector: {site: vars(each) for site, each in sites.items()}
+            for detector, sites in self.tested.items()
+        }
         path.write_bytes(to_bytes({"format": FORMAT, "tested": tested, "facts": self.facts}))
 
     @classmethod
-    def load(cls, path: Path, arrays: dict[Hashable, NDArray[Any]]) -> "Cell":
-        """Cells repeat their keys, times and labels, so `arrays` keeps one copy for them all."""
-
-        def shared(part: Any) -> Any:
-            if not isinstance(part, np.ndarray):
-                return part
-            digest = hashlib.sha256(part.tobytes()).digest()
-            return arrays.setdefault((part.dtype, part.shape, digest), part)
-
+    def load(cls, path: Path, arrays: ArrayPool) -> "Cell":
+        """Read a cell. Give all the same `arrays`, since cells repeat keys, times and labels."""
         try:
             document = from_bytes(path.read_bytes())
+            check_format(path, document, FORMAT)
             tested = {
-                detector: {
-                    site: Tested(**{name: shared(part) for name, part in parts.items()})
-                    for site, parts in sites.items()
-                }
+                detector: {site: _tested_from(fields, arrays) for site, fields in sites.items()}
                 for detector, sites in document["tested"].items()
             }
             return cls(tested, document["facts"])
         except (ValueError, KeyError, TypeError) as error:
             raise FedGATError(f"{path} is damaged. Remove it, and run again.") from error
+
+
+def _tested_from(fields: dict[str, Any], arrays: ArrayPool) -> Tested:
+    """Build it from its stored fields, with the pool's copy of each array."""
+    shared = dict(fields)
+    for name, value in fields.items():
+        if isinstance(value, np.ndarray):
+            digest = hashlib.sha256(value.tobytes()).digest()
+            shared[name] = arrays.setdefault((value.dtype, value.shape, digest), value)
+    return Tested(**shared)

@@ -60,7 +60,9 @@ class SettingsGrid:
 def make_grid(values: Mapping[str, Sequence[Scalar]], seeds: int) -> SettingsGrid:
     """Every combination of the values. The setting `seed` is the first seed."""
     _check_request(values, seeds)
-    varying = [key for key in values if len(values[key]) > 1] or ["preset"]
+    varying = [key for key in values if len(values[key]) > 1]
+    if not varying:
+        varying = ["preset"]  # so that a lone setting has a label too
     labels: dict[Config, str] = {}
     refused: list[tuple[dict[str, Scalar], FedGATError]] = []
     accepted: set[tuple[str, Scalar]] = set()
@@ -90,6 +92,7 @@ def make_grid(values: Mapping[str, Sequence[Scalar]], seeds: int) -> SettingsGri
 
 
 def _check_request(values: Mapping[str, Sequence[Scalar]], seeds: int) -> None:
+    """Refuse a grid that no values of its settings could make right."""
     if seeds < 1:
         raise FedGATError(f"seeds must be 1 or more, not {seeds}.")
     if "from" in values:

@@ -1,18 +1,13 @@
 """The report of `fedgat compare`, as a page and in the terminal."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedgat_app.report.charts import Picture
+from fedgat_app.report.comparison_sentences import interval, opening, verdict
 from fedgat_app.report.console import print_table, printable
+from fedgat_app.report.headings import DETECTOR_HEADINGS
 from fedgat_app.report.page import number, write_page
-
-NAMES = {
-    "own-trees": "Own trees",
-    "federated": "Federated",
-    "network": "Network alone",
-    "pooled": "Pooled trees",
-}
 
 TEMPLATE = """
 {% extends "layout" %}
@@ -63,10 +58,11 @@ TEMPLATE = """
 
 <h2>Means, deviations and the paired t-test</h2>
 <div class="scroll"><table class="long">
-<thead><tr><th>Detector{% for heading in FIGURES.values() %}<th>{{ heading }}{% endfor %}</thead>
+<thead><tr><th>Detector
+  {%- for heading in FIGURE_HEADINGS.values() %}<th>{{ heading }}{% endfor %}</thead>
 {% for name, measured in answer.over_seeds.items() %}
 <tr class="{{ 'reference' if measured.is_reference }}"><th>{{ name }}
-  {% for key in FIGURES %}{% set cell = measured[key] %}
+  {% for key in FIGURE_HEADINGS %}{% set cell = measured[key] %}
   <td>{{ cell.mean | number }}
     {% if cell.deviation is not none %}± {{ cell.deviation | number }}{% endif %}
     {% if cell.p is not none %}
@@ -104,48 +100,20 @@ TEMPLATE = """
 """
 
 
-def opening(answer: dict[str, Any]) -> list[str]:
-    """The answer in sentences. The first is the headline."""
-    best, seeds = answer["settings"][answer["best"]], len(answer["seeds"])
-    overall, found = best["overall"], best["overall"]["found_gain"]
-    if not overall["frauds"]:
-        return ["The test rows hold no fraud, so the detectors cannot be compared."]
-    joins = best["joins"]
-    change = round(found["value"])
-    sentences = [
-        f"At your alert budget, {'joining' if joins else 'FedGAT alone'} finds {abs(change):,} "
-        f"{'fewer' if change < 0 else 'more'} of {overall['frauds']:,.0f} frauds.",
-        f"The 95% interval is {interval(found, '+,.1f')}"
-        f"{'' if verdict(found) else ', so this does not show a difference'}. The budget is the "
-        f"riskiest {100 * answer['budget']:g}% of each site's labelled test rows: "
-        f"{overall['alerts']:,.0f} alerts, in which own trees find "
-        f"{overall['found']['own-trees']:,.1f} frauds and FedGAT "
-        f"{overall['found']['federated']:,.1f}.",
-        f"These are {f'means over {seeds} seeds' if seeds > 1 else 'from one seed'}, for "
-        f"{answer['best']}.",
-    ]
-    if len(answer["settings"]) > 1:
-        sentences[-1] += " That setting was chosen on validation."
-    return sentences
+@dataclass(frozen=True)
+class Picture:
+    """A chart on the page."""
 
-
-def interval(estimate: dict[str, Any], form: str) -> str:
-    if estimate["value"] is None:
-        return number(None)
-    return f"{number(estimate['low'], form)} to {number(estimate['high'], form)}"
-
-
-def verdict(estimate: dict[str, Any]) -> str:
-    """Empty unless the interval leaves out zero."""
-    if estimate["value"] is None or estimate["low"] <= 0 <= estimate["high"]:
-        return ""
-    return "good" if estimate["low"] > 0 else "bad"
+    title: str
+    caption: str
+    uri: str  # from `drawing.svg_uri`
+    narrow: bool = False  # takes half of the page's width
 
 
 def write_comparison_page(
     answer: dict[str, Any], run: dict[str, Any], pictures: list[Picture], folder: Path
 ) -> None:
-    """From the contents of comparison.json, and of the best setting's first metrics.json."""
+    """Write report.html from comparison.json's `answer`, and the metrics of its best `run`."""
     write_page(
         TEMPLATE,
         folder,
@@ -161,28 +129,32 @@ def write_comparison_page(
 
 
 def print_comparison(answer: dict[str, Any]) -> None:
+    """Print a table for each setting in comparison.json's `answer`, the notes and the headline."""
     columns = _columns(answer)
+    first_words = [heading.split()[0] for heading in columns.values()]
     for label, setting in answer["settings"].items():
-        entries = [*setting["sites"].items(), ("All sites", setting["overall"])]
+        rows = [_printed_row(name, site, columns) for name, site in setting["sites"].items()]
+        if len(rows) > 1:
+            rows.append(_printed_row("All sites", setting["overall"], columns))
+        title = f"Test PR-AUC for {label}. The gain is federated less own trees."
         print()
-        print_table(
-            printable(f"Test PR-AUC for {label}. The gain is federated less own trees."),
-            ["Site", *(heading.split()[0] for heading in columns.values()), "Gain", "95% interval"],
-            [
-                [
-                    name,
-                    *(number(entry["pr_auc"][key]) for key in columns),
-                    number(entry["pr_auc_gain"]["value"], "+.3f"),
-                    interval(entry["pr_auc_gain"], "+.3f"),
-                ]
-                for name, entry in (entries if len(entries) > 2 else entries[:1])
-            ],
-        )
-    sites = answer["settings"][answer["best"]]["sites"]
-    notes = [f"{name}: {note}" for name, site in sites.items() for note in site["notes"]]
-    print("", *map(printable, [*notes, *opening(answer)]), sep="\n")
+        print_table(title, ["Site", *first_words, "Gain", "95% interval"], rows)
+
+    print()
+    for name, site in answer["settings"][answer["best"]]["sites"].items():
+        for note in site["notes"]:
+            print(printable(f"{name}: {note}"))
+    for sentence in opening(answer):
+        print(printable(sentence))
+
+
+def _printed_row(name: str, entry: dict[str, Any], columns: dict[str, str]) -> list[str]:
+    pr_aucs = [number(entry["pr_auc"][detector]) for detector in columns]
+    gain = entry["pr_auc_gain"]
+    return [name, *pr_aucs, number(gain["value"], "+.3f"), interval(gain, "+.3f")]
 
 
 def _columns(answer: dict[str, Any]) -> dict[str, str]:
+    """The headings of the detectors that this comparison measured."""
     measured = answer["settings"][answer["best"]]["overall"]["pr_auc"]
-    return {key: heading for key, heading in NAMES.items() if key in measured}
+    return {key: heading for key, heading in DETECTOR_HEADINGS.items() if key in measured}

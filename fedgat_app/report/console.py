@@ -15,15 +15,8 @@ from rich.progress import (
 from rich.table import Column, Table
 
 from fedgat_app.progress import RoundDone
+from fedgat_app.report.headings import FIGURE_HEADINGS
 
-FIGURES = {
-    "pr_auc": "PR-AUC",
-    "roc_auc": "ROC-AUC",
-    "recall": "Recall",
-    "precision": "Precision",
-    "fpr": "FPR",
-    "f1": "F1",
-}
 PLAIN_LINES = 10  # how often progress is printed where no bar can be drawn
 LOG_WIDTH = 10_000  # a pipe has no edge to wrap at
 
@@ -34,6 +27,7 @@ def printable(text: str) -> str:
 
 
 def _console() -> Console:
+    """A console that shows text as it is: a site's name is never read as markup."""
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = LOG_WIDTH
@@ -94,7 +88,10 @@ class RoundBar:
 
 
 def print_table(title: str, headings: list[str], rows: list[list[Any]]) -> None:
-    """Text to the left and figures to the right. Only the first column gives way when narrow."""
+    """Print a table, with text to the left and figures to the right.
+
+    Only the first column gives way on a narrow screen, so no figure is ever cut.
+    """
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
     table.add_column(headings[0], overflow="fold")
     for place, heading in enumerate(headings[1:], 1):
@@ -110,18 +107,19 @@ def print_table(title: str, headings: list[str], rows: list[list[Any]]) -> None:
 def print_summary(metrics: Mapping[str, Any]) -> None:
     """Print each site's weight, device, test figures and notes from metrics.json."""
     sites = sorted(metrics["sites"].items())
-    print_table(
-        f"Test results by site (split: {metrics['split']['kind']})",
-        ["Site", "Weight", "Device", *FIGURES.values()],
-        [
-            [name, metrics["weights"].get(name), site["device"], *map(site["test"].get, FIGURES)]
-            for name, site in sites
-        ],
-    )
+    rows = []
+    for name, site in sites:
+        figures = [site["test"].get(key) for key in FIGURE_HEADINGS]
+        rows.append([name, metrics["weights"].get(name), site["device"], *figures])
+    title = f"Test results by site (split: {metrics['split']['kind']})"
+    print_table(title, ["Site", "Weight", "Device", *FIGURE_HEADINGS.values()], rows)
+
+    console = _console()
     kept = f"Kept round {metrics['best_round']} of {len(metrics['rounds'])}"
-    notes = [f"{name}: {note}" for name, site in sites for note in site.get("notes", ())]
-    for line in (f"{kept} (stopped: {metrics['stopped']})", *notes):
-        _console().print(printable(line))
+    console.print(printable(f"{kept} (stopped: {metrics['stopped']})"))
+    for name, site in sites:
+        for note in site.get("notes", ()):
+            console.print(printable(f"{name}: {note}"))
 
 
 def _cell(value: str | float | None) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from jinja2 import DictLoader, Environment, StrictUndefined, Template
 
-from fedgat_app.report.console import FIGURES
+from fedgat_app.report.headings import FIGURE_HEADINGS
 
 REPORT_FILE = "report.html"
 
@@ -115,25 +115,35 @@ PARTS = """
 
 
 def write_page(template: str, folder: Path, **values: Any) -> None:
-    """Every value is escaped."""
+    """Write report.html into `folder`, from a Jinja template and its values, which are escaped.
+
+    The template can extend "layout" and import "parts".
+    """
     (folder / REPORT_FILE).write_text(_compiled(template).render(values), encoding="utf-8")
 
 
 def number(value: float | None, form: str = ".3f") -> str:
+    """`value` in the format `form`, or a dash if there is none."""
     return "–" if value is None else format(value, form)
 
 
 def _notes_of(sites: dict[str, Any], *, alarms: bool) -> list[tuple[str, str]]:
-    alarming = {n for n, s in sites.items() if s.get("noisy_labels") or s.get("network_backwards")}
-    chosen = {name: site for name, site in sites.items() if (name in alarming) == alarms}
-    return [(name, note) for name, site in chosen.items() for note in site.get("notes", [])]
+    """Pairs of a site's name and a note: from the sites that raise an alarm, or from the others."""
+    notes = []
+    for name, site in sites.items():
+        is_alarming = bool(site.get("noisy_labels") or site.get("network_backwards"))
+        if is_alarming == alarms:
+            notes += [(name, note) for note in site.get("notes", [])]
+    return notes
 
 
 def _by_versions(sites: dict[str, Any]) -> dict[str, list[str]]:
+    """The sites' names, by the text that lists their libraries' versions."""
     groups: dict[str, list[str]] = {}
     for name, site in sites.items():
         if versions := site.get("versions"):
-            groups.setdefault(", ".join(f"{k} {v}" for k, v in versions.items()), []).append(name)
+            listed = ", ".join(f"{library} {version}" for library, version in versions.items())
+            groups.setdefault(listed, []).append(name)
     return groups
 
 
@@ -147,5 +157,9 @@ def _compiled(template: str) -> Template:
         lstrip_blocks=True,
     )
     environment.filters["number"] = number
-    environment.globals |= {"FIGURES": FIGURES, "by_versions": _by_versions, "notes_of": _notes_of}
+    environment.globals |= {
+        "FIGURE_HEADINGS": FIGURE_HEADINGS,
+        "by_versions": _by_versions,
+        "notes_of": _notes_of,
+    }
     return environment.from_string(template)

@@ -1,6 +1,7 @@
 """The report of one training run, for the federation or for one site.
 
-Its curves are plain SVG: sites write theirs from threads, where matplotlib is slow and unsafe.
+Its two curves are inline SVG, and not drawn by `drawing`. Every site writes this page, which takes
+a millisecond. matplotlib would add 0.4 s to a site's process, and 35 ms for each site on the page.
 """
 
 from pathlib import Path
@@ -11,7 +12,8 @@ from fedgat_app.report.page import write_page
 TEMPLATE = """
 {% extends "layout" %}
 {% import "parts" as parts %}
-{% macro square(points, across, up, guide) %}
+{# Points in the unit square, over a dashed `guide`: an SVG path in the same units. #}
+{% macro curve(points, across, up, guide) %}
 <svg viewBox="-40 -10 212 208" role="img" aria-label="{{ up }} against {{ across | lower }}">
 {% for at in (0, 0.25, 0.5, 0.75, 1) %}
 <path d="M0 {{ 160 * at }}h160M{{ 160 * at }} 0v160" stroke="#e2e6ec"/>
@@ -34,12 +36,12 @@ TEMPLATE = """
 {% macro table(split) %}
 <div class="scroll"><table>
 <thead><tr><th>Site<th>Rows<th>Cases
-  {% for heading in FIGURES.values() %}<th>{{ heading }}{% endfor %}
+  {% for heading in FIGURE_HEADINGS.values() %}<th>{{ heading }}{% endfor %}
   <th>PR-AUC of<br>the network<th>PR-AUC of<br>the trees</thead>
 {% for name, site in sites.items() %}
 <tr><th>{{ name }}{% if site.get("noisy_labels") %} <span class="bad">noise</span>{% endif %}
   {% for key in ("rows", "positives") %}<td>{{ site[split].get(key) | number(",") }}{% endfor %}
-  {% for key in FIGURES | list + ["network_pr_auc", "trees_pr_auc"] %}
+  {% for key in FIGURE_HEADINGS | list + ["network_pr_auc", "trees_pr_auc"] %}
   <td>{{ site[split].get(key) | number }}
   {% endfor %}
 {% endfor %}
@@ -71,11 +73,11 @@ TEMPLATE = """
 {% if site.get("curves") %}
 <div class="pair">
   {% if site.curves.pr %}
-  {{ square(zip(site.curves.pr.recall, site.curves.pr.precision) | list, "Recall", "Precision",
+  {{ curve(zip(site.curves.pr.recall, site.curves.pr.precision) | list, "Recall", "Precision",
     "M0 %.4fh1" % site.curves.pr.chance) }}
   {% else %}<p class="quiet">Too few cases for a PR curve.</p>{% endif %}
   {% if site.curves.calibration %}
-  {{ square(zip(site.curves.calibration | map(attribute="score"),
+  {{ curve(zip(site.curves.calibration | map(attribute="score"),
     site.curves.calibration | map(attribute="rate")) | list,
     "Mean score", "Share of cases", "M0 0L1 1") }}
   {% else %}<p class="quiet">Too few rows for a calibration curve.</p>{% endif %}
