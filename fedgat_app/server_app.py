@@ -10,13 +10,14 @@ from flwr.serverapp import Grid, ServerApp
 from fedgat_app.config import Config
 from fedgat_app.deployment import HOME_VARIABLE, WATCH_KEY
 from fedgat_app.engines.flower.watch import Watch
-from fedgat_app.progress import Listener
+from fedgat_app.progress import Listener, escape_unencodable_output
 
 app = ServerApp()
 
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    escape_unencodable_output()
     console = Listener(partial(print, flush=True))
     if HOME_VARIABLE not in os.environ:  # a bare `flwr run`, in simulation
         out = run_simulation(grid, context, console)

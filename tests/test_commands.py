@@ -1,5 +1,6 @@
 """The `fedgat` command, as a user runs it."""
 
+import os
 import subprocess
 import sys
 
@@ -41,6 +42,37 @@ def test_a_failure_is_one_message_and_leaves_nothing(tmp_path, arguments, messag
     with pytest.raises(SystemExit, match=message) as failure:
         main(["train", str(sites), "--out", str(tmp_path / "run"), "--engine=inline", *arguments])
     assert "Traceback" not in str(failure.value)
+    assert [path.name for path in tmp_path.iterdir()] == ["sites"]
+
+
+def in_ascii_locale(*arguments):
+    variables = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    environment = os.environ | variables | {"PYTHONIOENCODING": ""}
+    command = [sys.executable, "-m", "fedgat_app.cli", *arguments]
+    return subprocess.run(command, env=environment, capture_output=True, encoding="utf-8")
+
+
+@pytest.fixture
+def zurich(tmp_path):
+    site = write_banks(tmp_path / "sites", *random_books(0)) / "bank-1"
+    spec = site / "site.toml"
+    spec.write_bytes('name = "Zürich"\n'.encode() + spec.read_bytes())
+    return site
+
+
+def test_an_ascii_locale_escapes_a_name_and_keeps_a_path(zurich, tmp_path):
+    checked = in_ascii_locale("check", zurich)
+    assert checked.returncode == 0 and r"Z\xfcrich" in checked.stdout
+    home = tmp_path / "Genève"
+    made = in_ascii_locale("bank", "init", home, "--site", zurich)
+    assert made.returncode == 0 and r"Z\xfcrich" in made.stdout and str(home) in made.stdout
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="file names are UTF-8 in every locale")
+def test_a_name_that_no_file_can_have_in_this_locale_is_one_message(zurich, tmp_path):
+    done = in_ascii_locale("train", zurich, "--out", tmp_path / "run", "--engine=inline")
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert r"fedgat: Z\xfcrich cannot be written" in done.stderr and "PYTHONUTF8=1" in done.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["sites"]
 
 

@@ -15,10 +15,13 @@ import sys
 from fedgat_app.cli.arguments import parser
 from fedgat_app.cli.signals import signals_as_interrupts
 from fedgat_app.errors import FedGATError
+from fedgat_app.progress import escape_unencodable_output
+from fedgat_app.storage.file_names import locale_advice
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A failure that the user can mend exits with one message, and no traceback."""
+    escape_unencodable_output()
     options = vars(parser().parse_args(arguments))
     function_name = options.pop("function")
     try:
@@ -27,5 +30,7 @@ def main(arguments: list[str] | None = None) -> None:
             function(**options)
     except (FedGATError, OSError) as error:
         sys.exit(f"fedgat: {error}")
+    except UnicodeEncodeError as error:
+        sys.exit(f"fedgat: {locale_advice(error)}")
     except MemoryError:
         sys.exit("fedgat: out of memory. A smaller batch-size or fewer neighbours needs less.")

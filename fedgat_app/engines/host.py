@@ -12,6 +12,7 @@ from fedgat_app.memory import reuse_freed_memory
 from fedgat_app.models.machine import use_threads
 from fedgat_app.site.context import SiteContext
 from fedgat_app.site.handler import ERROR_FILE, Site, SiteState
+from fedgat_app.storage.file_names import check_file_names
 from fedgat_app.storage.run_folder import SCRATCH
 from fedgat_app.storage.store import ROOM, Store
 
@@ -34,6 +35,7 @@ class Host:
         shared: bool = False,
         out: Path | None = None,
     ) -> None:
+        check_file_names(folders)
         reuse_freed_memory()
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))

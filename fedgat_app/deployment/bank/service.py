@@ -18,6 +18,7 @@ from fedgat_app.deployment.launcher import FLOWER_LOG, Launcher, hold_service_lo
 from fedgat_app.engines.flower.environment import free_port
 from fedgat_app.errors import FedGATError
 from fedgat_app.progress import Say
+from fedgat_app.storage.file_names import check_file_names
 from fedgat_app.storage.janitor import Janitor, remove
 
 RESTART_SECONDS = 3
@@ -40,6 +41,7 @@ def run_bank(home: Bank, say: Say) -> None:
     """
     if not (home.folder / FEDERATION_FILE).exists():
         raise FedGATError("This bank has joined no federation. See `fedgat bank join`.")
+    check_file_names([home.card.name])
     with hold_service_lock(home):
         for copies in WORKING_COPIES:  # what a power cut left
             remove(home.folder / "scratch", home.folder / "run.lock", only=copies)

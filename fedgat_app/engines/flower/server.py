@@ -12,6 +12,7 @@ from fedgat_app.errors import FedGATError
 from fedgat_app.federation.roster import Roster
 from fedgat_app.federation.training import run_federation
 from fedgat_app.progress import Listener, Say
+from fedgat_app.storage.file_names import check_file_names
 from fedgat_app.storage.run_folder import run_folder
 
 POLL_SECONDS = 0.005
@@ -25,7 +26,7 @@ def serve_simulation(grid: Grid, config: Config, out: Path, listener: Listener) 
     _check_paths_are_absolute(config)
     with run_folder(out, resume=config.resume) as run, causes_shown(run):
         sites = Path(config.sites) if config.sites else _generated_sites(run, config, listener.say)
-        find_sites(sites)  # so that a mistake is reported once, and in plain words
+        check_file_names(find_sites(sites))  # here, so that a mistake is reported once, and plainly
         setup = NodeSetup(
             sites=str(sites),
             run=str(run),
