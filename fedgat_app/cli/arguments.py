@@ -9,7 +9,7 @@ from fedgat_app.errors import FedGATError
 
 Subcommands: TypeAlias = "_SubParsersAction[ArgumentParser]"
 
-SITES = "a site folder, or a folder of them"
+SITES_HELP = "a site folder, or a folder of them"
 
 
 def parser() -> ArgumentParser:
@@ -56,12 +56,12 @@ def _add_site_commands(commands: Subcommands) -> None:
 
     summary = "Say what was understood of a site, and name likely mistakes."
     sub = _command(commands, "site_commands:check", summary)
-    sub.add_argument("sites", type=Path, metavar="SITE", help=SITES)
+    sub.add_argument("sites", type=Path, metavar="SITE", help=SITES_HELP)
 
 
 def _add_run_commands(commands: Subcommands) -> None:
     sub = _command(commands, "run_commands:train", "Simulate a federation of these sites.")
-    sub.add_argument("sites", type=Path, metavar="SITES", help=SITES)
+    sub.add_argument("sites", type=Path, metavar="SITES", help=SITES_HELP)
     sub.add_argument("--out", type=Path, required=True, metavar="RUN")
     _add_training_options(sub)
 
@@ -70,7 +70,7 @@ def _add_run_commands(commands: Subcommands) -> None:
 
     summary = "Measure what joining adds to each site's own trees."
     sub = _command(commands, "run_commands:compare", summary)
-    sub.add_argument("sites", type=Path, metavar="SITES", help=SITES)
+    sub.add_argument("sites", type=Path, metavar="SITES", help=SITES_HELP)
     sub.add_argument("--out", type=Path, required=True, metavar="DIR", help="run again to resume")
     _add_set_option(sub, "KEY=A,B")
     sub.add_argument("--seeds", type=int, default=3, metavar="N", help="default: %(default)s")
@@ -81,7 +81,7 @@ def _add_run_commands(commands: Subcommands) -> None:
 
     summary = "Write each site's rows, highest risk first, with reasons for alerts."
     sub = _command(commands, "run_commands:score", summary)
-    sub.add_argument("sites", type=Path, metavar="SITES", help=SITES)
+    sub.add_argument("sites", type=Path, metavar="SITES", help=SITES_HELP)
     sub.add_argument("--run", type=Path, required=True, metavar="RUN")
     sub.add_argument("--out", type=Path, required=True, metavar="DIR")
     sub.add_argument("--since", metavar="TIME", help="only rows from this time on")

@@ -21,9 +21,14 @@ OPEN_FILES = 8192  # each entry that a site has on disk holds one, and the usual
 
 
 class Host:
-    """The sites' models go to `run`, or come from it. With `out`, nothing is written to `run`.
+    """Answers requests for several sites, in threads.
 
-    It is `shared` where other processes answer for the same sites.
+    Args:
+        folders: Each site's folder, by its name.
+        run: The folder that the sites' models go to, or come from.
+        threads: For each site. 0 divides the cores evenly.
+        shared: Whether other processes answer for the same sites.
+        out: Where the sites write in place of `run`, which is then only read.
     """
 
     def __init__(
@@ -37,23 +42,23 @@ class Host:
     ) -> None:
         check_file_names(folders)
         reuse_freed_memory()
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))
+        _raise_open_file_limit()
         workers, self._threads = divide_cores(len(folders), threads)
         self._pool = ThreadPoolExecutor(workers)
+        out = out or run
         self.sites = {}
         for name, folder in folders.items():
-            store = Store((out or run) / SCRATCH / name, ROOM / len(folders), shared)
-            context = SiteContext(folder, run / "sites" / name, out or run, store, self._threads)
-            self.sites[name] = Site(context, (out or run) / "sites" / name)
+            store = Store(out / SCRATCH / name, ROOM / len(folders), shared)
+            context = SiteContext(folder, run / "sites" / name, out, store, self._threads)
+            self.sites[name] = Site(context, out / "sites" / name)
 
     def handle(self, requests: dict[str, bytes], states: dict[str, SiteState]) -> Answered:
-        def one(name: str) -> tuple[bytes, SiteState]:
+        def answer(name: str) -> tuple[bytes, SiteState]:
             use_threads(self._threads)
             return self.sites[name].handle(requests[name], states.get(name, {}))
 
         try:
-            return dict(zip(requests, self._pool.map(one, requests), strict=True))
+            return dict(zip(requests, self._pool.map(answer, requests), strict=True))
         except BaseException:  # Ctrl-C or a full disk, while other sites are still at work
             for site in self.sites.values():
                 site.context.store.abandon()
@@ -63,14 +68,20 @@ class Host:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
 
+def _raise_open_file_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))
+
+
 @contextmanager
 def causes_shown(run: Path) -> Iterator[None]:
-    """In a simulation one user is every site, and may read why one of them failed."""
+    """Raise a site's failure with the cause from its log, which a simulation's user may read."""
     try:
         yield
     except SiteFailed as failure:
         log = run / "sites" / failure.site / ERROR_FILE
-        if not (log.exists() and (text := log.read_text(encoding="utf-8"))):
+        text = log.read_text(encoding="utf-8") if log.exists() else ""
+        if not text:
             raise
         cause, _, where = text.partition("\n\nTraceback")
         error = FedGATError(f"Site {failure.site}: {cause}")

@@ -20,7 +20,7 @@ NODE = SUPERLINK_NODE_ID + 1
 def inline_federation(
     folders: dict[str, Path], run: Path, *, threads: int = 0, out: Path | None = None
 ) -> Iterator[tuple[Roster, Host]]:
-    """These sites in this process, and the coordinator's line to them."""
+    """Host these sites in this process. Yields the coordinator's Roster of them, and their Host."""
     with closing(Host(folders, run, threads=threads, out=out)) as host, causes_shown(out or run):
         yield Roster(InlineGrid(host)), host
 

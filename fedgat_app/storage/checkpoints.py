@@ -15,6 +15,8 @@ FORMAT = 2
 
 
 class Checkpoints:
+    """Those under `home`, which is a run's folder or one site's part of it."""
+
     def __init__(self, home: Path) -> None:
         self.folder = home / FOLDER
 
@@ -22,7 +24,7 @@ class Checkpoints:
         return sorted(int(path.stem) for path in self.folder.glob("*.msgpack"))
 
     def save(self, number: int, content: dict[str, Any]) -> None:
-        """Keeps the two before too.
+        """Write a round's checkpoint, and remove all others but the two before it.
 
         A site can be a round ahead of the coordinator, whose own newest may be damaged.
         """
@@ -36,16 +38,19 @@ class Checkpoints:
             self._path(saved).unlink()
 
     def latest(self, before: float = float("inf")) -> dict[str, Any] | None:
+        """The content of the last checkpoint before that round, if there is one."""
         earlier = [saved for saved in self.rounds() if saved < before]
         if not earlier:
             return None
-        return self._read(earlier[-1])[1]
+        _, content = self._read(earlier[-1])
+        return content
 
     def has_format_1(self) -> bool:
         """Whether the run was begun in that format. A damaged file is reported by `latest`."""
         for number in self.rounds():
             with suppress(FedGATError):
-                if self._read(number)[0] == 1:
+                saved_format, _ = self._read(number)
+                if saved_format == 1:
                     return True
         return False
 

@@ -49,7 +49,7 @@ def tidied(out: Path) -> Iterator[None]:
             janitor.remove_at_end(partial, lock=partial / LOCK, only=SCRATCH)
             yield
     finally:
-        tidy(out)  # an interrupted app is killed before it can
+        tidy(out)  # an interrupted app is killed before it can do so itself
 
 
 @contextmanager

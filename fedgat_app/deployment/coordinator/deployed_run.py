@@ -28,26 +28,28 @@ from fedgat_app.storage.lock import hold
 from fedgat_app.storage.run_folder import can_resume, run_folder
 from fedgat_app.storage.staged import staged
 
-Meet = Callable[[RunTask, list[str]], AbstractContextManager[LiveGrid]]
+# Calls these banks to a run, and gives a grid with all of them on it.
+Invite = Callable[[RunTask, list[str]], AbstractContextManager[LiveGrid]]
 
 
 def serve_deployment(
     flower: Grid, run_config: Mapping[str, Scalar], run_id: int, listener: Listener
 ) -> None:
-    """The ServerApp, on a SuperLink that `fedgat coordinator start` started."""
+    """Do one run, as the ServerApp of a SuperLink that `fedgat coordinator start` started."""
     home, socket = (Path(os.environ[name]) for name in (HOME_VARIABLE, SOCKET_VARIABLE))
     options, config = RunOptions.split(run_config)
     config = replace(config, out=config.out or str(run_id))
     with hold(home / "run.lock", "Another run is in progress. Banks serve one at a time."):
-        meet = partial(invited_banks, flower, socket, wait=options.wait, say=listener.say)
-        run_with_banks(Coordinator.open(home), options, config, meet, listener)
+        invite = partial(invited_banks, flower, socket, wait=options.wait, say=listener.say)
+        run_with_banks(Coordinator.open(home), options, config, invite, listener)
 
 
 def run_with_banks(
-    home: Coordinator, options: RunOptions, config: Config, meet: Meet, listener: Listener
+    home: Coordinator, options: RunOptions, config: Config, invite: Invite, listener: Listener
 ) -> None:
     """Train and then score, or only score. No bank's results count until everyone's are whole."""
-    out, sites = home.run(config.out), options.check(home, config)
+    out = home.run(config.out)
+    sites = options.check(home, config)
     if config.from_:
         config = replace(config, from_=str(home.run(config.from_)))
 
@@ -55,7 +57,7 @@ def run_with_banks(
         writing = staged(out) if options.score else run_folder(out, resume=config.resume)
         with writing as folder:
             task = RunTask(config.out, options.score, can_resume(out), may_return=config.quorum > 0)
-            grid = until_published.enter_context(meet(task, sites))
+            grid = until_published.enter_context(invite(task, sites))
             roster = Roster(grid)
             roster.timeout = config.timeout
             if not options.score:
@@ -65,11 +67,7 @@ def run_with_banks(
             listener.say("The banks are writing their alerts.")
             run_scoring(roster, since=options.since, top=options.top, say=listener.say)
             if options.score:
-                # The banks keep their figures, so this only records who scored.
-                test = NO_FIGURES | {"rows": None, "positives": None}
-                withheld = {"rows": None, "alerts": None, "test": test}
-                scores = {"since": options.since, "sites": dict.fromkeys(roster.sites, withheld)}
-                write_json(folder / METRICS_FILE, scores)
+                _record_who_scored(folder, roster.sites, options.since)
         try:
             roster.ask(Publish())
         except FedGATError as error:
@@ -77,3 +75,10 @@ def run_with_banks(
                 f"{error} The run is finished all the same: that bank renames its folder "
                 f"runs/{config.out}.partial to runs/{config.out}."
             ) from None
+
+
+def _record_who_scored(folder: Path, sites: list[str], since: str | None) -> None:
+    """Write a metrics.json whose counts and figures are all null, since the banks keep theirs."""
+    test = NO_FIGURES | {"rows": None, "positives": None}
+    withheld = {"rows": None, "alerts": None, "test": test}
+    write_json(folder / METRICS_FILE, {"since": since, "sites": dict.fromkeys(sites, withheld)})

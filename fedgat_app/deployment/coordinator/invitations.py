@@ -90,7 +90,9 @@ class _Inviter:
 
     def poll(self) -> list[FedGATError]:
         """Return the refusals that have come. If there are none, invite the missing banks."""
-        return self._collect_refusals() or self._invite_missing()
+        if refusals := self._collect_refusals():
+            return refusals
+        return self._invite_missing()
 
     def _collect_refusals(self) -> list[FedGATError]:
         if not self.unanswered:
@@ -105,7 +107,7 @@ class _Inviter:
         return refusals
 
     def _invite_missing(self) -> list[FedGATError]:
-        """Returns an error for each node that shares its name, and so cannot be invited."""
+        """Invite each absent bank. Returns an error for each node that shares its name."""
         # The names are those given when the keys were registered, not what a node says.
         nodes = [node for node in self.flower.get_nodes() if node.name in self.tokens]
         names = [node.name for node in nodes]

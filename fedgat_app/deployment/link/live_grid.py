@@ -35,10 +35,10 @@ class LiveGrid(DirectGrid):
         self._sites = dict(enumerate(sites, SUPERLINK_NODE_ID + 1))
         self._socket = socket
         self._connections: dict[str, ServerConnection] = {}
-        # A bank that comes back has lost the group's keys. The run must hear of that once,
-        # even if no request was waiting when the bank dropped.
+        self._asked: set[str] = set()  # banks that have had a request, and so hold a group's keys
+        # Those of them whose link has broken. A bank that comes back has lost those keys, so the
+        # run must hear of it once, even if no request was waiting at the time.
         self._dropped: set[str] = set()
-        self._asked: set[str] = set()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
 
@@ -61,25 +61,27 @@ class LiveGrid(DirectGrid):
         return [node for node, site in self._sites.items() if site in self._connections]
 
     def exchange(
-        self, frames: Mapping[str, bytes], timeout: float | None
+        self, requests: Mapping[str, bytes], timeout: float | None
     ) -> dict[str, bytes | Lost]:
-        """Send each bank its frame, all at once, and wait for the replies."""
+        """Send each bank its packed request, all at once, and wait for the replies."""
 
-        async def everyone() -> list[bytes | Lost]:
-            return await asyncio.gather(*(self._ask(*item, timeout) for item in frames.items()))
+        async def ask_all() -> list[bytes | Lost]:
+            asking = [self._ask(site, request, timeout) for site, request in requests.items()]
+            return await asyncio.gather(*asking)
 
-        return dict(zip(frames, self._wait(everyone()), strict=True))
+        return dict(zip(requests, self._wait(ask_all()), strict=True))
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterable[Message]:
         asked = {self._sites[message.metadata.dst_node_id]: message for message in messages}
-        frames = {
+        requests = {
             site: carrier.unwrap(message.content)[site]
             for site, message in asked.items()
             if message.metadata.message_type != carrier.ROLL_CALL
         }
-        answers, replies = self.exchange(frames, timeout), []
+        answers = self.exchange(requests, timeout)
+        replies = []
         for site, message in asked.items():
             answer = answers.get(site)
             if answer is None:  # the token has settled who is who, so no bank hears a roll call
@@ -91,13 +93,14 @@ class LiveGrid(DirectGrid):
                 replies.append(Message(carrier.wrap({site: answer}), reply_to=message))
         return replies
 
-    def _wait(self, work: Coroutine[Any, Any, Value]) -> Value:
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+    def _wait(self, coroutine: Coroutine[Any, Any, Value]) -> Value:
+        """Run a coroutine in the event loop's thread, and return its result."""
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     async def _listen(self) -> Server:
         path = str(self._socket)
         return await unix_serve(
-            self._keep, path, process_request=self._admit, **websocket.options()
+            self._hold_open, path, process_request=self._check_token, **websocket.options()
         )
 
     async def _close(self) -> None:
@@ -112,7 +115,8 @@ class LiveGrid(DirectGrid):
         await asyncio.gather(*map(dismiss, list(self._connections.values())))
         await self._server.wait_closed()
 
-    def _admit(self, connection: ServerConnection, request: Request) -> Response | None:
+    def _check_token(self, connection: ServerConnection, request: Request) -> Response | None:
+        """None to accept a bank's handshake, or else the response that refuses it."""
         site = _site_of(request)
         offered = "".join(request.headers.get_all("Authorization")).encode(errors="replace")
         token = self.tokens.get(site)
@@ -120,7 +124,8 @@ class LiveGrid(DirectGrid):
             return connection.respond(HTTPStatus.UNAUTHORIZED, "Not this site's token.\n")
         return None
 
-    async def _keep(self, connection: ServerConnection) -> None:
+    async def _hold_open(self, connection: ServerConnection) -> None:
+        """List a bank as connected for as long as its link lasts."""
         assert connection.request is not None
         site = _site_of(connection.request)
         if site in self._connections or site not in self.tokens:
@@ -136,13 +141,13 @@ class LiveGrid(DirectGrid):
                 self._dropped.add(site)
             connection.transport.abort()
 
-    async def _ask(self, site: str, frame: bytes, timeout: float | None) -> bytes | Lost:
+    async def _ask(self, site: str, request: bytes, timeout: float | None) -> bytes | Lost:
         reason = "the link broke"
         if site not in self._dropped and (connection := self._connections.get(site)):
             self._asked.add(site)
             try:
                 async with asyncio.timeout(timeout) as limit:
-                    await websocket.send(connection, frame)
+                    await websocket.send(connection, request)
                     return await connection.recv(decode=False)
             except (ConnectionClosed, TimeoutError):
                 if limit.expired():

@@ -24,9 +24,9 @@ RUN_OVER = 4000  # a close code
 
 
 def options() -> dict[str, Any]:
-    """For both ends. Masked and sealed bytes do not compress."""
+    """The websocket's settings, for both ends."""
     return {
-        "compression": None,
+        "compression": None,  # masked and sealed bytes do not compress
         "max_size": 2**32,
         "ping_interval": SILENCE_SECONDS / 6,
         "ping_timeout": SILENCE_SECONDS * 3 / 4,
@@ -35,7 +35,7 @@ def options() -> dict[str, Any]:
 
 
 async def send(connection: Connection, data: bytes) -> None:
-    """Raises TimeoutError if the other end stops reading, when a ping could not get through."""
+    """Send one message. Raises TimeoutError if the other end stops reading, which blocks pings."""
     async with asyncio.timeout(SILENCE_SECONDS) as limit:
 
         def fragments(whole: memoryview) -> Iterator[memoryview]:
@@ -56,7 +56,10 @@ async def serve_coordinator(
     answer: Callable[[bytes], bytes],
     worker: Executor,
 ) -> bool:
-    """The bank's end. Returns when the link closes, even in mid-job: True if the run is over."""
+    """Open the bank's end, and `answer` each request in `worker`.
+
+    Returns when the link closes, even in mid-job: True if the run is over, False if the link broke.
+    """
     url = f"wss://{address}{PATH}{quote(invitation.site, safe='')}"
     headers = {"Authorization": f"Bearer {invitation.token}"}
     async with connect(
@@ -65,9 +68,9 @@ async def serve_coordinator(
         closed: asyncio.Future[Any] = asyncio.ensure_future(connection.wait_closed())
         with suppress(ConnectionClosed):
             while True:
-                frame = await connection.recv(decode=False)
+                request = await connection.recv(decode=False)
                 # In a thread, so that pings are answered while the site computes.
-                reply = asyncio.wrap_future(worker.submit(answer, frame))
+                reply = asyncio.wrap_future(worker.submit(answer, request))
                 await asyncio.wait([reply, closed], return_when=asyncio.FIRST_COMPLETED)
                 if not reply.done():
                     reply.cancel()
@@ -76,5 +79,5 @@ async def serve_coordinator(
                     await send(connection, reply.result())
                 except TimeoutError:
                     connection.transport.abort()
-                del frame, reply  # or both would still be in memory while the next one arrives
+                del request, reply  # or both would still be in memory while the next one arrives
     return connection.close_code == RUN_OVER
