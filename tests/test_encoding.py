@@ -47,7 +47,9 @@ def test_means_and_knots_are_those_of_the_pooled_training_rows(tmp_path, centre,
     mean, deviation = contexts["a"].inputs.encoding.nodes.numbers["v"]
     assert (mean - pooled.mean()) / spread == pytest.approx(0, abs=1e-5)
     assert deviation == pytest.approx(pooled.std(), rel=1e-5)
-    knots = prepared(tmp_path / "binned", tables, {"bins": 4})[1]["a"].encoding.nodes.numbers["v"]
+    knots = prepared(tmp_path / "binned", tables, {"bins": 4})[1][
+        "a"
+    ].inputs.encoding.nodes.numbers["v"]
     assert not set(knots) & set(pooled) and knots[0] < pooled.min() and pooled.max() <= knots[-1]
     if centre != 1.7e9:  # knots resolve one part in 4,096 of a value
         shares = [(pooled <= knot).mean() for knot in knots]

@@ -202,7 +202,7 @@ def test_what_a_power_cut_left_is_replaced(terminal, sites, tmp_path):
 @endings(SIGHUP, SIGKILL)
 def test_score(terminal, sites, run, tmp_path, ending):
     command = ["score", str(sites), f"--run={run}", f"--out={tmp_path / 'out'}", "--top=1"]
-    terminal.start(*FEDGAT, *command, hold="head.json")
+    terminal.start(*FEDGAT, *command, hold="*.partial/bank-01.json")
     assert rows_in(tmp_path)
     terminal.end(ending)
     assert not list(tmp_path.iterdir())
@@ -212,7 +212,7 @@ def test_score(terminal, sites, run, tmp_path, ending):
 @endings(SIGHUP)  # with no handler, it is as sudden as SIGQUIT and SIGKILL
 def test_score_from_python(terminal, sites, run, ending):
     script = "import sys; from fedgat_app import api; api.score(*sys.argv[1:])"
-    terminal.start(sys.executable, "-c", script, sites, run, hold="head.json")
+    terminal.start(sys.executable, "-c", script, sites, run, hold="*.partial/bank-01.json")
     assert rows_in(terminal.temp)
     terminal.end(ending)
     assert not rows_in(terminal.temp)

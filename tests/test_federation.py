@@ -34,7 +34,7 @@ def test_pyproject_and_the_docs_list_every_setting():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["flwr"]["app"]["config"]
     assert listed == dict.fromkeys(Config().settings(), NOT_SET)
     assert Config.from_settings(listed) == Config()
-    rows = (ROOT / "docs/settings.md").read_text().splitlines()
+    rows = (ROOT / "docs/settings.md").read_text().split("## A plug-in")[0].splitlines()
     cells = {r.split("|")[1].strip(" `"): r.split("|")[2:4] for r in rows if r.startswith("| `")}
     paper = Config.from_settings({"preset": "paper"}).settings()
     assert cells.keys() == listed.keys()
