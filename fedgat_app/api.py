@@ -1,6 +1,7 @@
 """Train and score from Python. The commands call the same functions."""
 
 import json
+import math
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -115,8 +116,10 @@ def write_scores(
     from fedgat_app.site.sketch_key import offline_sketch_key
     from fedgat_app.storage.documents import METRICS_FILE, read_json, write_json
 
-    if top is not None and top < 0:
-        raise FedGATError(f"top must be 0 or more, not {top}.")
+    if top is not None:
+        if not 0 <= top < math.inf:
+            raise FedGATError(f"top must be 0 or more, not {top}.")
+        top = math.ceil(top)  # it may have been computed, as a share of the rows
     folders, run = find_sites(Path(sites)), Path(run)
     models = {name: model_files.site_model(run, name) for name in folders}
     with staged(Path(out)) as folder:

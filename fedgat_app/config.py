@@ -55,7 +55,7 @@ class Config:
     )
     sketch_size: int = setting(2048, paper=0, below=2**16 + 1, fixed=True)
     secure_aggregation: bool = setting(True)
-    quorum: int = setting(0)
+    quorum: int = setting(0)  # 0 is all the sites
     timeout: float = setting(3600.0, least=1)
     resume: bool = setting(False)
     from_: str = setting("")

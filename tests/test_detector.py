@@ -7,6 +7,7 @@ import pytest
 from books import run_inline
 from small_sites import PAYMENT_KEYS, make_sites, payments, write_site
 
+from fedgat_app import api
 from fedgat_app.data.ledger import TEST
 from fedgat_app.detector.detector import Detector
 from fedgat_app.features.catalogue import ACCOUNT_FAMILIES, ROW_FAMILIES
@@ -45,3 +46,16 @@ def test_the_catalogue_lists_just_what_the_families_make(tmp_path):
             made |= {column.template for column in derived}
     families = [*ACCOUNT_FAMILIES, *ROW_FAMILIES]
     assert made == {column.template for family in families for column in family.catalogue([ANY])}
+
+
+def test_a_reason_compares_the_column_that_it_names_whatever_the_others_are_called(tmp_path):
+    rows = payments().rename(columns={"noise": "[amount]"})
+    keys = PAYMENT_KEYS | {"features": ["Amount", "[amount]"]}
+    site = write_site(tmp_path / "bank", nodes=(rows, keys))
+    run_inline(site, tmp_path / "run", {"trees": True})
+    alerts = api.score(site, tmp_path / "run", top=len(rows) * 0.3)["bank"].set_index("id")
+    assert alerts["alert"].sum() == 150
+    reasons = alerts.filter(like="reason").stack().dropna()
+    stated = reasons.str.extract(r"^Amount = (\S+), against about")[0].dropna().astype(float)
+    in_books = rows.set_index("id")["Amount"][stated.index.get_level_values("id")]
+    assert len(stated) and stated.tolist() == in_books.tolist()

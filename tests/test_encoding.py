@@ -7,7 +7,7 @@ from books import run_inline, write_site
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from fedgat_app.data.ledger import TEST, TRAIN
-from fedgat_app.detector.head import Head, Judged
+from fedgat_app.detector.head import Head, LabelledLogits
 from fedgat_app.detector.trees import Examples, fit_trees, tree_logits
 from fedgat_app.errors import FedGATError
 from fedgat_app.features.events import link_events, topological_depth, transfer_events
@@ -153,7 +153,7 @@ def test_a_detector_with_no_skill_does_not_flood_the_queue():
 
 
 def judged(network, trees, labels):
-    return Judged(network, trees, labels, np.ones(len(labels)))
+    return LabelledLogits(network, trees, labels, np.ones(len(labels)))
 
 
 def test_the_blend_calibrates():

@@ -50,9 +50,9 @@ def retrained(sites):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     @cache
-    def train(kind):
+    def train(kind, trees=True):
         sites = make_sites(tmp_path_factory.mktemp(kind) / "sites", kind)
-        metrics = api.train(sites, run := sites.parent / "run", SETTINGS)
+        metrics = api.train(sites, run := sites.parent / "run", SETTINGS | {"trees": trees})
         test_ids = {}
         for name in metrics["sites"]:
             plan, ledger = site_model(run, name).plan, read_ledger(sites / name)
@@ -131,13 +131,18 @@ def test_a_new_process_reproduces_the_test_rows_scores(trained, tmp_path):
                 assert (rows["alert"][is_case] == "1").mean() == pytest.approx(measured["recall"])
 
 
+def reading_labels(trained, kind):
+    """A model that earlier labels move. Trees find the generated rings without them."""
+    return trained("transfers", trees=False) if kind == "transfers" else trained(kind)
+
+
 def flipped(labels):
     return labels.map({"0": "1", "1": "0"})
 
 
 @pytest.mark.parametrize("kind", TIMED)
 def test_a_label_counts_only_once_it_is_known(trained, tmp_path, kind):
-    first, (file, key, label, time) = trained(kind), KINDS[kind]
+    first, (file, key, label, time) = reading_labels(trained, kind), KINDS[kind]
     now, delay = pd.Timestamp("2025-02-15"), first.metrics["config"]["label-delay"] * DAY
 
     def flip_those_unknown_now(cells, site):
@@ -208,7 +213,7 @@ def test_cases_that_are_not_confirmed_yet_give_the_model_nothing(tmp_path):
 def test_deleting_later_cases_changes_no_earlier_score(
     trained, tmp_path, kind, instead, clean_dated
 ):
-    first, (file, key, label, time) = trained(kind), KINDS[kind]
+    first, (file, key, label, time) = reading_labels(trained, kind), KINDS[kind]
     now = pd.Timestamp("2025-02-20" if kind == "payments" else "2025-04-01")
 
     def scores(name, until):

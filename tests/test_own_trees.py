@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from fedgat_app import api
 from fedgat_app.comparison.run import compare
-from fedgat_app.detector.head import Head, Judged
+from fedgat_app.detector.head import Head, LabelledLogits
 
 KEYS = {"id": "id", "label": "fraud", "time": "day", "features": ["x", "y"], "categories": ["shop"]}
 TREES = SMALL | {"trees": True, "rounds": 0}
@@ -85,7 +85,9 @@ def test_a_network_that_only_memorised_the_training_rows_gets_no_share():
     def rows(count, cases, network_skill):
         labels = 1.0 * (np.arange(count) < cases)
         network, trees = rng.normal(-4, 1, (2, count))
-        return Judged(network + network_skill * labels, trees + 3 * labels, labels, np.ones(count))
+        return LabelledLogits(
+            network + network_skill * labels, trees + 3 * labels, labels, np.ones(count)
+        )
 
     head = Head()
     for cases in (0, 2, 4):

@@ -12,6 +12,7 @@ from fedgat_app.errors import FedGATError, SiteFailed
 from fedgat_app.protocol import mail, requests, sums, wire
 from fedgat_app.protocol.envelope import Job, Reply, Request
 from fedgat_app.protocol.validation import Malformed
+from fedgat_app.site import gate
 from fedgat_app.site.handler import JOBS, Site
 from fedgat_app.site.job import Outcome
 
@@ -61,6 +62,11 @@ def test_settings_are_checked_as_they_arrive():
         wire.read(Request, packed.replace(b"paper", b"other"))
 
 
+def test_a_models_rows_cross_in_any_shape():
+    letter = mail.Embeddings(np.ones((4, 2, 3), np.float32))
+    assert wire.read(mail.Embeddings, wire.pack(letter)).rows.shape == (4, 2, 3)
+
+
 @pytest.mark.parametrize("data", [b"", b"\xc1", wire.pack([1]), wire.pack(Reply())[:-1]])
 def test_bytes_that_are_no_message_are_not_read(data):
     with pytest.raises(Malformed):
@@ -99,6 +105,7 @@ def mailing(letter):
         (requests.Finish, with_more_in_its_report),
         (requests.Encode, lambda outcome: Outcome({sums.UPDATE: np.ones(3)})),
         (requests.Encode, mailing(mail.PartnerGroup([SECRET]))),
+        (requests.Agree, mailing(mail.PartnerGroup({SECRET: 1}))),
     ],
 )
 def test_the_gate_lets_out_nothing_undeclared(sites, tmp_path, monkeypatch, kind, change):
@@ -113,6 +120,7 @@ def test_the_gate_lets_out_nothing_undeclared(sites, tmp_path, monkeypatch, kind
 @pytest.mark.parametrize("letter", [mail.PartnerGroup([1]), mail.BoundaryQuery([], np.zeros(1))])
 def test_a_partners_malformed_mail_is_refused_by_name(sites, tmp_path, monkeypatch, letter):
     departing(monkeypatch, requests.Agree, mailing(letter))
+    monkeypatch.setattr(gate, "checked", lambda kind, value: value)  # as a dishonest partner would
     with pytest.raises(FedGATError, match="bank-1 refused: it cannot read the mail from bank-0"):
         Tap(sites, tmp_path, up=lambda trip: [] if failed(trip) else [trip.data]).train(
             {"exchange": "stale"}

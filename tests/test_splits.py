@@ -25,7 +25,11 @@ def days(first, last, rows=1000):
 def ids_by_period(contexts):
     """Over all the sites."""
     return [
-        {i for w in contexts.values() for i in w.ledger.rows.ids.take(w.labelled(p)).to_pylist()}
+        {
+            i
+            for w in contexts.values()
+            for i in w.ledger.rows.ids.take(w.data.labelled(p)).to_pylist()
+        }
         for p in PERIODS
     ]
 

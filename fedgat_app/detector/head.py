@@ -1,7 +1,7 @@
 """The site's head for one label: how its trees are blended with the network, and its threshold.
 
 All of it is chosen on validation rows, which neither part has trained on. Where those hold few
-cases, the training rows have a say too.
+cases, the training rows have a say in the blend.
 """
 
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ PRIOR = 4.0  # pulls the weights towards their plain values
 LEAST_WEIGHT = 1e-3  # so that scores still rank rows when validation trusts neither part
 
 
-class Judged(NamedTuple):
+class LabelledLogits(NamedTuple):
     """Both parts' logits for some rows, with their labels, and how many rows each stands for."""
 
     network: Floats
@@ -30,8 +30,8 @@ class Judged(NamedTuple):
     labels: Floats
     counts: Floats
 
-    def joined(self, other: "Judged") -> "Judged":
-        return Judged(*map(np.concatenate, zip(self, other, strict=True)))
+    def joined(self, other: "LabelledLogits") -> "LabelledLogits":
+        return LabelledLogits(*map(np.concatenate, zip(self, other, strict=True)))
 
 
 def has_few_cases(labels: Floats) -> bool:
@@ -55,11 +55,11 @@ class Head:
         network, trees = network.astype(np.float64), trees.astype(np.float64)
         return self.network_weight * network + self.bias + self.tree_weight * trees
 
-    def calibrate_network(self, validation: Judged) -> None:
-        """For a label that has no trees."""
+    def calibrate_network(self, validation: LabelledLogits) -> None:
+        """Scale and shift the network's logits to fit the labels, where there are no trees."""
         self.network_weight, self.bias = _regress([validation.network], validation)
 
-    def blend(self, validation: Judged, training: Judged | None = None) -> None:
+    def blend(self, validation: LabelledLogits, training: LabelledLogits | None = None) -> None:
         """Blend and calibrate. If the trees alone rank the rows better, they stand alone.
 
         `training` has the trees' logits out of fold, for where validation has few cases.
@@ -83,34 +83,41 @@ class Head:
         self.network_weight, self.tree_weight = share * weight, (1 - share) * weight
 
     def choose_threshold(self, logits: Floats, labels: Matrix, max_fpr: float) -> None:
-        """The best F1, or the most alerts within `max_fpr`; with nothing to go by, a score of ½."""
-        levels, hits, misses = ranked_counts(labels, logits)
-        # Halfway between two rows, so that rounding cannot move either across it.
-        between = np.concatenate([levels[:1] + 1, (levels[:-1] + levels[1:]) / 2, levels[-1:] - 1])
+        """Choose on validation rows. With nothing to go by, it stays at a score of ½.
+
+        With a `max_fpr` above 0, it gives the most alerts within that rate of false ones. Otherwise
+        it has the best F1 among those that raise at most MOST_ALERTS_PER_CASE.
+        """
+        levels, caught, false_alerts = ranked_counts(labels, logits)
+        # With `thresholds[n]`, the n highest levels alert. Each is halfway between two rows, so
+        # that rounding cannot move either across it.
+        halfway = (levels[:-1] + levels[1:]) / 2
+        thresholds = np.concatenate([levels[:1] + 1, halfway, levels[-1:] - 1])
         if max_fpr and (labels == 0).any():
-            self.threshold = float(between[np.sum(misses <= max_fpr * misses[-1])])
+            clean_rows = false_alerts[-1]
+            self.threshold = float(thresholds[np.sum(false_alerts <= max_fpr * clean_rows)])
         elif has_both_classes(labels):
-            allowed = hits + misses <= MOST_ALERTS_PER_CASE * hits[-1]
-            half_f1 = (hits / (hits + misses + hits[-1]))[allowed]
-            best = 1 + np.argmax(half_f1) if len(half_f1) else 0  # how many levels alert
-            self.threshold = float(between[best])
+            alerts, cases = caught + false_alerts, caught[-1]
+            half_f1 = (caught / (alerts + cases))[alerts <= MOST_ALERTS_PER_CASE * cases]
+            alerting = 1 + np.argmax(half_f1) if len(half_f1) else 0
+            self.threshold = float(thresholds[alerting])
 
 
-def _mixed(rows: Judged, share: float) -> Floats:
+def _mixed(rows: LabelledLogits, share: float) -> Floats:
     return share * rows.network.astype(np.float64) + (1 - share) * rows.trees
 
 
-def _pr_auc(rows: Judged, share: float) -> float | None:
+def _pr_auc(rows: LabelledLogits, share: float) -> float | None:
     return areas(rows.labels, _mixed(rows, share), rows.counts)[0]
 
 
-def _network_share(rows: Judged) -> float:
+def _network_share(rows: LabelledLogits) -> float:
     network, trees, _ = _regress([rows.network, rows.trees], rows)
     # A weight at its bound means that the rows speak against the network.
     return 0.0 if network <= LEAST_WEIGHT else network / (network + trees)
 
 
-def _regress(parts: list[Floats], rows: Judged) -> list[float]:
+def _regress(parts: list[Floats], rows: LabelledLogits) -> list[float]:
     """A logistic regression on logits: each part's weight, then the bias."""
     even = np.array([1 / len(parts)] * len(parts) + [0.0])
     if not has_both_classes(rows.labels):

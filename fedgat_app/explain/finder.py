@@ -73,8 +73,7 @@ class Finder:
         column, features = group.column, group.features
         if column == ANY_LONG_CYCLE:
             return shortest_cycle(row, features, self.statements, self._plan)
-        has_label_times = self._ledger.rows.label_time is not None
-        if finding := column.finding(RowValues(row, features, self._own, has_label_times)):
+        if finding := column.finding(RowValues(row, features, self._own, self._ledger)):
             return Reason(finding)
         unusual = UnusualValue(column, _value(group, row), _value(group, typical))
         if column.unit is Unit.ESTIMATED_COUNT and unusual.looks_typical(self.words):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from fedgat_app.arrays import Floats, Index
-from fedgat_app.data.ledger import Category
+from fedgat_app.data.ledger import Category, Ledger
 from fedgat_app.features.wording import Finding, Unit, Vocabulary
 
 
@@ -83,7 +83,7 @@ class RowValues:
     row: int
     features: Features  # the table that has the column in question
     own: Features  # the scored rows' own columns
-    has_label_times: bool
+    ledger: Ledger
 
     def of(self, column: Column) -> float:
         return float(self.features.values(column)[self.row])

@@ -35,10 +35,11 @@ class GroupHistory:
         rows = timeline.rows[group[timeline.rows] != NO_ONE]
         self.rows = rows = rows[stable_order(group[rows])]
         self._timeline = timeline
-        self._base = group[rows] << 32
-        self._place = self._base + timeline.ranks_back(0)[rows]  # (group, time) as one number
-        self._start = run_start(first_of_run(self._base))  # the first row of the group
-        self._now = run_start(first_of_run(self._place))  # its first row at this time
+        # (group, rank of time) as one number, so that one sorted search serves every group.
+        self._group_key = group[rows] << 32
+        self._row_key = self._group_key + timeline.ranks_back(0)[rows]
+        self._first = run_start(first_of_run(self._group_key))  # the first row of the group
+        self._first_now = run_start(first_of_run(self._row_key))  # its first row at this time
 
     def by_row(self, values: NDArray[Any]) -> Matrix:
         """The values in the ledger's order, and blank for a row with no group or time."""
@@ -48,29 +49,34 @@ class GroupHistory:
 
     def count(self) -> Index:
         """How many of its group are earlier than each row."""
-        return self._now - self._start
+        return self._first_now - self._first
 
     def count_within(self, span: float) -> Index:
         """How many of those are earlier by at most `span`."""
-        oldest = self._base + self._timeline.ranks_back(span)[self.rows]
-        return self._now - np.searchsorted(self._place, oldest)
+        oldest = self._group_key + self._timeline.ranks_back(span)[self.rows]
+        return self._first_now - np.searchsorted(self._row_key, oldest)
 
     def count_entered(self, entered: Floats) -> Index:
-        """How many of its group had entered strictly before each row. NaN is never."""
+        """How many of its group have an `entered` time strictly before each row's. NaN is never."""
         counted = ~np.isnan(entered)
-        entries = np.sort(self._base[counted] + self._timeline.rank(entered[counted], "right"))
-        return np.searchsorted(entries, self._place, "right") - np.searchsorted(entries, self._base)
+        entries = np.sort(self._group_key[counted] + self._timeline.rank(entered[counted], "right"))
+        return np.searchsorted(entries, self._row_key, "right") - np.searchsorted(
+            entries, self._group_key
+        )
 
     def change_since_last(self, values: Floats) -> Floats:
-        return np.where(self._now > self._start, values - values[self._now - 1], np.nan)
+        return np.where(self._first_now > self._first, values - values[self._first_now - 1], np.nan)
 
     def change_since_first(self, values: Floats) -> Floats:
-        return np.where(self._now > self._start, values - values[self._start], np.nan)
+        return np.where(self._first_now > self._first, values - values[self._first], np.nan)
 
     def earlier_mean(self, values: Floats) -> Floats:
         # Whole numbers, so that one group's sum cannot carry rounding from the groups before it.
         whole = np.rint(np.nan_to_num(values) * 2**20).astype(np.int64)
         sums = np.concatenate([[0], np.cumsum(whole)])
         counts = np.concatenate([[0], np.cumsum(~np.isnan(values))])
-        total, number = sums[self._now] - sums[self._start], counts[self._now] - counts[self._start]
+        total, number = (
+            sums[self._first_now] - sums[self._first],
+            counts[self._first_now] - counts[self._first],
+        )
         return total / 2**20 / np.where(number > 0, number, np.nan)

@@ -155,6 +155,7 @@ class BaseStrategy(Strategy):
         """Train, have the sites finish with the best round's weights, and return those."""
         config, initial = self.config, as_weights(initial_arrays)
         self.progress = progress = resumed or TrainingState(weights=initial, best=initial)
+        # Partners wait for each other's embeddings, and a shared step for every gradient.
         needs_all = config.shares_embeddings or not self.trains_at_sites
         quorum = Quorum(
             self.roster,
@@ -203,7 +204,7 @@ class BaseStrategy(Strategy):
                 weights=weights,
                 share=share,
                 train=self.trains_at_sites and server_round <= self.config.rounds,
-                last=self.progress.last_round_of(site),
+                last_attended=self.progress.last_round_of(site),
                 proximal_mu=self.proximal_mu(),
                 own_model=not self.shares_model,
             )
@@ -227,7 +228,7 @@ class BaseStrategy(Strategy):
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        """A Finish for each site."""
+        """A Finish for each site, which is the only evaluation of its own."""
         weights = as_weights(arrays)
         books = {name: site.fingerprint for name, site in self.sites.items()}
         model = hashlib.sha256(weights.tobytes()).hexdigest()

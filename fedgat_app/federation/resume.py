@@ -1,4 +1,4 @@
-"""Going on after an interruption, from the coordinator's last checkpoint."""
+"""Writing the coordinator's checkpoints, and going on from the last after an interruption."""
 
 from dataclasses import asdict
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The round loop: quorum, checkpoints and resume, for any phase. It knows nothing of models."""
+"""The round loop for any phase: it asks under a quorum, has checkpoints saved, and resumes."""
 
 import time
 from collections.abc import Callable

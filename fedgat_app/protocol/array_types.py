@@ -23,6 +23,7 @@ def _array_of(kind: type[np.generic], dimensions: int | None) -> PlainValidator:
 Weights = Annotated[NDArray[np.floating], _array_of(np.floating, 1)]  # all of a network's
 FloatList = Annotated[NDArray[np.floating], _array_of(np.floating, 1)]
 FloatRows = Annotated[NDArray[np.floating], _array_of(np.floating, 2)]
+FloatArray = Annotated[NDArray[np.floating], _array_of(np.floating, None)]
 IntegerRows = Annotated[NDArray[np.signedinteger], _array_of(np.signedinteger, 2)]
 Hashes = Annotated[NDArray[np.uint64], _array_of(np.uint64, 1)]
 PeriodList = Annotated[NDArray[np.int8], _array_of(np.int8, 1)]

@@ -5,7 +5,7 @@ Every exchange goes both ways, with a letter of the same type. docs/privacy.md s
 
 from dataclasses import dataclass
 
-from fedgat_app.protocol.array_types import FloatRows, Hashes, IntegerRows, PeriodList
+from fedgat_app.protocol.array_types import FloatArray, Hashes, IntegerRows, PeriodList
 
 
 class Letter:
@@ -53,13 +53,13 @@ class SketchHop(Letter):
 
 @dataclass(frozen=True)
 class Embeddings(Letter):
-    """One stage of the network."""
+    """One stage of the network, in whatever shape the model gives a row."""
 
-    rows: FloatRows
+    rows: FloatArray
 
 
 @dataclass(frozen=True)
 class Adjoints(Letter):
     """The gradient of the sender's loss by the embeddings that the recipient sent it."""
 
-    rows: FloatRows
+    rows: FloatArray

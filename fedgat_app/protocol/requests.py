@@ -162,7 +162,7 @@ class Round(Job):
     weights: Weights
     share: float
     train: bool
-    last: int  # the latest round that the site took part in, or 0
+    last_attended: int  # the latest round that the site took part in, or 0
     proximal_mu: float  # how hard training is pulled back to `weights`
     own_model: bool  # the site goes on from its own weights, and sends no update
 

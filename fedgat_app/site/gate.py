@@ -26,7 +26,7 @@ class Identity:
 
 @dataclass
 class Gate:
-    """Nothing reaches a job, or leaves one, but through here.
+    """Admits each request, and lets out of a job only what the job declares.
 
     `memory` is plain values, which the site's state carries from one request to the next:
 
@@ -35,7 +35,7 @@ class Gate:
         secrets  by peer, for the group that it has joined
         masked   whether that group masks its sums
         sums     whether it sums at all
-        serial   of its latest masked upload
+        serial   the trip that began the job of its latest masked upload
         upload   that serial and its self-mask's seed, until the next request
         awaited  the partners whose mail must come in the next request
     """
@@ -89,8 +89,10 @@ class Gate:
 
     def send(self, job: Job, mail: Mail) -> Reply:
         """Seal a job's mail, if the job declares it and the policy allows it."""
-        if not all(isinstance(letter, job.MAIL) for letter in mail.values()):
-            raise Malformed(f"{type(job).__name__} declares no such mail.")
+        for letter in mail.values():
+            if type(letter) not in job.MAIL:
+                raise Malformed(f"{type(job).__name__} declares no such mail.")
+            checked(type(letter), letter)
         session, place = self.session, ["mail", self.memory["trip"]]
         if barred := [s for s in mail if not (self.policy.allows(s) and s in session.secrets)]:
             raise Refusal(f"its policy allows no exchange with {', '.join(barred)}.")
@@ -127,6 +129,7 @@ class Gate:
         return Greeting(public_key(self._private(fresh)), public_key(fresh))
 
     def _join(self, job: Join) -> None:
+        """Check the group's keys against those pinned and its size against the policy; agree."""
         # Popped, so that one key opens one session and its count of masks never starts over.
         fresh = self.memory.pop("fresh", None)
         if fresh is None or job.group.get(self.site) != self._greeting(fresh):

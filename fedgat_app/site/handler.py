@@ -82,7 +82,13 @@ class _RunningJob:
 
 
 class Site:
-    """`logs` is a private folder, for the record of what leaves and for the causes of errors."""
+    """Answers the coordinator's requests for one institution.
+
+    Args:
+        context: Where its jobs find things.
+        logs: A private folder, for the record of what leaves and for the causes of errors.
+        identity: Its keys, if it is deployed.
+    """
 
     def __init__(self, context: SiteContext, logs: Path, identity: Identity | None = None) -> None:
         self.context, self.logs, self.identity = context, logs, identity

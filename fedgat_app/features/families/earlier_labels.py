@@ -18,7 +18,7 @@ CASES, RATE, KNOWN = "earlier cases", "rate of earlier cases", "earlier known la
 
 
 class EarlierLabels(RowColumn):
-    """Its subject is the label's name, where there are several."""
+    """The known cases, known labels and their ratio. With several labels, each is a subject."""
 
     @classmethod
     def of(cls, measure: str, key: str, label: str) -> "EarlierLabels":
@@ -55,7 +55,8 @@ class EarlierLabels(RowColumn):
             return missing
         cases = row.of(self.of(CASES, self.key, self.subject))
         known = row.of(self.of(KNOWN, self.key, self.subject))
-        return KnownCases(self.key, self.subject, cases, known, row.has_label_times)
+        has_dates = row.ledger.rows.label_time is not None
+        return KnownCases(self.key, self.subject, cases, known, judged_by_age=has_dates)
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ class AgainstMean(EarlierRows):
         above = row.of(self)
         if (missing := no_history(self.key, row)) or math.isnan(above):
             return missing
-        name = AMOUNT.name if AMOUNT.name in row.own.numbers else self.subject
+        name = AMOUNT.name if row.ledger.labelled == "edges" else self.subject
         now = float(row.own.numbers[name][row.row])
         return UnlikeEarlier(self.key, name, now, math.sinh(math.asinh(now) - above))
 

@@ -11,7 +11,9 @@ class HourOfDay(RowColumn):
     @classmethod
     def compute(cls, source: RowSource) -> Derived:
         time = source.ledger.rows.time
-        if time is None or source.ledger.clock == "order" or not source.groups:
+        if time is None or source.ledger.clock == "order":
+            return {}
+        if not source.groups:  # rows without links get no context at all
             return {}
         return {HOUR_OF_DAY: np.floor(time % SECONDS_IN["days"] / SECONDS_IN["hours"])}
 

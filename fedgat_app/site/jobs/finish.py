@@ -4,7 +4,7 @@ import numpy as np
 
 from fedgat_app.data.ledger import TEST, TRAIN, VALIDATION
 from fedgat_app.detector.detector import Detector, PartLogits
-from fedgat_app.detector.head import Judged, has_few_cases
+from fedgat_app.detector.head import LabelledLogits, has_few_cases
 from fedgat_app.detector.remote_embeddings import RemoteEmbeddings
 from fedgat_app.protocol.requests import Finish
 from fedgat_app.site.context import SiteContext
@@ -49,7 +49,7 @@ def finish(site: SiteContext, job: Finish, memory: TrainingMemory) -> Exchanging
 
 def _fit_trees(
     site: SiteContext, detector: Detector, remote: RemoteEmbeddings | None
-) -> dict[int, Judged]:
+) -> dict[int, LabelledLogits]:
     """Give the detector trees. Returns the training rows of each label that needs their say."""
     data = site.data
     train = examples_of(site, TRAIN, data.sample(TRAIN))
@@ -71,18 +71,23 @@ def _fit_trees(
     judged = {}
     for label in with_few_cases:
         trees = detector.trees.out_of_fold(label, train, order, trees_seed(site), site.threads)
-        judged[label] = Judged(network[:, label], trees, train.labels[:, label], train.counts)
+        judged[label] = LabelledLogits(
+            network[:, label], trees, train.labels[:, label], train.counts
+        )
     return judged
 
 
 def _fit_heads(
-    site: SiteContext, detector: Detector, validation: PartLogits, training: dict[int, Judged]
+    site: SiteContext,
+    detector: Detector,
+    validation: PartLogits,
+    training: dict[int, LabelledLogits],
 ) -> None:
     """Choose each label's blend and threshold."""
     known = site.data.labels[site.data.labelled(VALIDATION)]
     for label, head in enumerate(detector.heads):
         network, trees = validation.network[:, label], validation.trees[:, label]
-        judged = Judged(network, trees, known[:, label], np.ones(len(known)))
+        judged = LabelledLogits(network, trees, known[:, label], np.ones(len(known)))
         if detector.trees.by_label[label] is not None:
             head.blend(judged, training.get(label))
         elif site.config.trees:

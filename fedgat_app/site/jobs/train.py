@@ -38,6 +38,7 @@ SAMPLING = -1  # in place of a step's number, for the seed of an epoch's sample
 
 
 def run_round(site: SiteContext, job: Round, memory: TrainingMemory) -> Exchanging[Outcome]:
+    """Measure the last round's model, train it, and save the site's checkpoint."""
     if memory.get("round", 0) != job.number - 1:  # after a restart, or a round that is asked again
         _restore(site, job, memory)
     learner = Learner.of(site, memory.get("weights", job.weights))
@@ -88,15 +89,15 @@ def _restore(site: SiteContext, job: Round, memory: TrainingMemory) -> None:
     """Set the memory to what it was before this round."""
     memory.clear()
     memory |= Checkpoints(site.home).latest(before=job.number) or {}
-    if memory.get("round", 0) < job.last:
+    if memory.get("round", 0) < job.last_attended:
         raise Refusal(
-            f"its checkpoint of round {job.last} is gone. Restore it, or remove the "
+            f"its checkpoint of round {job.last_attended} is gone. Restore it, or remove the "
             "unfinished run and start again."
         )
 
 
 def _evaluate(learner: Learner, remote: RemoteEmbeddings | None) -> Exchanging[RoundFigures]:
-    """`remote` is for the training graph."""
+    """The site's losses and validation PR-AUC. `remote` is for the training graph."""
     site, periods = learner.site, learner.site.plan.periods
     loss = _mean_loss(site, site.data.sample(TRAIN), learner.sample_logits(TRAIN, remote))
     if periods.view(VALIDATION) != periods.view(TRAIN):

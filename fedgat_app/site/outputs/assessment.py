@@ -13,7 +13,7 @@ from fedgat_app import __version__
 from fedgat_app.arrays import Floats, Matrix
 from fedgat_app.data.ledger import SPLITS, TEST, VALIDATION
 from fedgat_app.detector.detector import Detector, PartLogits
-from fedgat_app.detector.head import Judged
+from fedgat_app.detector.head import LabelledLogits
 from fedgat_app.metrics import beats_chance, figures, mean_pr_auc
 from fedgat_app.protocol.clear import mismatch_note
 from fedgat_app.report.run_page import write_run_page
@@ -46,7 +46,7 @@ def assess(
     site: SiteContext,
     detector: Detector,
     held_out: dict[int, PartLogits],
-    training: dict[int, Judged],
+    training: dict[int, LabelledLogits],
 ) -> dict[str, Any]:
     """Write the site's own metrics.json and report.html, and return its entry, a `SiteReport`.
 
@@ -83,7 +83,9 @@ def assessment_of(site: SiteContext) -> Assessment:
     return site.store.cached(_ASSESSMENT)
 
 
-def _verdicts(labels: Floats, scores: Scores, training: dict[int, Judged]) -> dict[str, Any]:
+def _verdicts(
+    labels: Floats, scores: Scores, training: dict[int, LabelledLogits]
+) -> dict[str, Any]:
     """Whether the labels look like noise, and whether the network has them the wrong way round."""
     ranked = [*zip(labels.T, scores.network.T, strict=True)]
     ranked += [(rows.labels, rows.network) for rows in training.values()]
