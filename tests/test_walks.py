@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fedgat_app.features import walks
+from fedgat_app.features.families import walk_counts
 
 
 def estimates(source, target, r):
@@ -38,6 +39,8 @@ def test_with_orthogonal_vectors_the_counts_are_exact(seed):
             closed = sum(starts.count(w[-1]) for w in walks_from(v, length - ins, payees))
             name = f"[cycles of {length} transfers{f': {ins} in' * (length < 6)}]"
             assert found[name][v] == pytest.approx(closed, abs=1e-3)
+        mutual = len({*payers[v]} & {*payees[v]})
+        assert found[walk_counts.cycles(2).reason.name][v] == pytest.approx(mutual, abs=1e-3)
         origins = np.bincount([w[-1] for w in walks_from(v, 2, payers)], minlength=1)
         rejoining = (origins * (origins - 1) // 2).sum()
         assert found["[paths that split and rejoin here]"][v] == pytest.approx(rejoining, abs=1e-3)

@@ -6,7 +6,7 @@ from fedgat_app.data.plan import RunPlan
 from fedgat_app.explain.findings import OnCycle, Reason
 from fedgat_app.explain.statements import Statements
 from fedgat_app.features.column import Features
-from fedgat_app.features.families.walk_counts import CYCLE_LENGTHS, chains, cycles
+from fedgat_app.features.families.walk_counts import CYCLE_LENGTHS, ROUND_TRIPS, chains, cycles
 
 SURE = 4  # deviations of a sketch's noise
 
@@ -24,7 +24,7 @@ def shortest_cycle(
             leaves = bool((ledger.source[transfers] >= ledger.owned).any())
             return Reason(OnCycle(length, leaves_bank=leaves, is_estimate=False), transfers)
         # A sketch also counts a walk out to a mutual payee, round its own cycle, and back.
-        has_detour = length > 4 and features.values(cycles(2))[account] > 0.5
+        has_detour = length > 4 and features.values(ROUND_TRIPS)[account] > 0.5
         is_sure = estimate > SURE * _noise(account, length, features, statements, plan)
         if plan.partners and is_sure and not has_detour:
             return Reason(OnCycle(length, leaves_bank=True, is_estimate=True))

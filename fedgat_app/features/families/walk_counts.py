@@ -4,7 +4,7 @@ import numpy as np
 
 from fedgat_app.features.column import Column, Derived
 from fedgat_app.features.family import AccountColumn, AccountSource
-from fedgat_app.features.wording import Unit
+from fedgat_app.features.wording import Unit, Vocabulary
 
 CYCLE_LENGTHS = range(2, 7)
 MOST_HOPS = 3  # that a sketch follows, in each direction
@@ -32,11 +32,18 @@ class WalkCount(AccountColumn):
 
 
 class RoundTrips(WalkCount):
-    """Cycles of two transfers: the account pays one that pays it."""
+    """Cycles of two transfers: the account pays one that pays it.
+
+    Walks never turn straight back, so only one of the three ways to count these sees them, and
+    their mean is a third of the count. Alerts quote that one way.
+    """
 
     @property
     def reason(self) -> Column:
-        return cycles(2)
+        return ROUND_TRIPS
+
+    def title(self, words: Vocabulary) -> str:
+        return cycles(2).template
 
 
 class LongCycles(WalkCount):
@@ -69,6 +76,7 @@ def chains(hops: int, way: str) -> WalkCount:
     return WalkCount(f"chains of {hops} transfers {way}")
 
 
+ROUND_TRIPS = cycles_counted(2, hops_in=1)
 ANY_LONG_CYCLE = LongCycles("cycles")  # it has no values: `explain/cycles.py` finds the cycle
 REJOIN_HERE = WalkCount("paths that split and rejoin here", Unit.ESTIMATED_COUNT)
 SPLIT_HERE = WalkCount("paths that split here and rejoin", Unit.ESTIMATED_COUNT)
