@@ -49,6 +49,7 @@ def escape_unencodable_output() -> None:
 
 def _escape(error: UnicodeError) -> tuple[str | bytes, int]:
     """The original bytes of a path that could not be decoded, or else a backslash escape."""
+    assert isinstance(error, UnicodeEncodeError)  # stdout is only written
     try:
         return codecs.lookup_error("surrogateescape")(error)
     except UnicodeError:

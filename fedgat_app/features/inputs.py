@@ -1,6 +1,7 @@
 """A site's columns once encoded: the plain arrays that the network and the trees read."""
 
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -63,7 +64,9 @@ class ModelInputs:
             decay=self.data.config.time_decay,
         )
 
-    def _with_buckets(self, table: str, rows: Index, encoded: Matrix) -> Matrix:
+    def _with_buckets(
+        self, table: Literal["nodes", "edges"], rows: Index, encoded: Matrix
+    ) -> Matrix:
         """Changes `encoded`, which begins with the columns of these rows of the table."""
         coding: Coding = getattr(self.encoding, table)
         written = self.data.ledger.table(table).categories
