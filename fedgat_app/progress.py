@@ -1,8 +1,5 @@
 """What a run tells its user while it goes: lines of text, and each finished round as data."""
 
-import codecs
-import io
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -38,19 +35,3 @@ class Listener:
             self.on_round(done)
         else:
             self.say(done.line())
-
-
-def escape_unencodable_output() -> None:
-    """Have stdout escape a character that its encoding lacks, where it would raise an error."""
-    codecs.register_error("fedgat-escape", _escape)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="fedgat-escape")
-
-
-def _escape(error: UnicodeError) -> tuple[str | bytes, int]:
-    """The original bytes of a path that could not be decoded, or else a backslash escape."""
-    assert isinstance(error, UnicodeEncodeError)  # stdout is only written
-    try:
-        return codecs.lookup_error("surrogateescape")(error)
-    except UnicodeError:
-        return codecs.backslashreplace_errors(error)

@@ -10,7 +10,8 @@ from flwr.serverapp import Grid, ServerApp
 from fedgat_app.config import Config
 from fedgat_app.deployment import HOME_VARIABLE, WATCH_KEY
 from fedgat_app.engines.flower.watch import Watch
-from fedgat_app.progress import Listener, escape_unencodable_output
+from fedgat_app.progress import Listener
+from fedgat_app.terminal import escape_unencodable_output
 
 app = ServerApp()
 

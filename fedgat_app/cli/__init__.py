@@ -9,18 +9,22 @@ bank_commands.py          fedgat bank ...
 A command's module is imported only when the command runs, so that --help is quick.
 """
 
+import atexit
+import gc
 import pkgutil
 import sys
 
 from fedgat_app.cli.arguments import parser
 from fedgat_app.cli.signals import signals_as_interrupts
 from fedgat_app.errors import FedGATError
-from fedgat_app.progress import escape_unencodable_output
 from fedgat_app.storage.file_names import locale_advice
+from fedgat_app.terminal import escape_unencodable_output
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A failure that the user can mend exits with one message, and no traceback."""
+    # Or else Python's last collections walk all of torch's objects, for most of a second.
+    atexit.register(gc.freeze)
     escape_unencodable_output()
     options = vars(parser().parse_args(arguments))
     function_name = options.pop("function")

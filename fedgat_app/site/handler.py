@@ -62,10 +62,12 @@ class _State:
 
     @classmethod
     def unpack(cls, state: SiteState) -> Self:
-        return cls(**from_bytes(state["state"])) if state else cls()
+        return cls(**from_bytes(state["rest"]), memory=state["memory"]) if state else cls()
 
     def pack(self) -> SiteState:
-        return {"state": to_bytes(vars(self))}
+        """The memory is large and already packed, so it is not copied again."""
+        rest = {name: value for name, value in vars(self).items() if name != "memory"}
+        return {"memory": self.memory, "rest": to_bytes(rest)}
 
 
 @dataclass
